@@ -1,0 +1,1 @@
+"""Test AI agents the way pytest tests code."""

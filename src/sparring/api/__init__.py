@@ -1,0 +1,1 @@
+"""Each thing that Sparring does, joined from the packages below."""

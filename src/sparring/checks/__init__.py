@@ -1,0 +1,1 @@
+"""Matchers and assertions, as pure functions over facts and values."""

@@ -1,0 +1,35 @@
+"""What every check, scorer and judge comes to, before a threshold makes it a pass or a miss."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+from msgspec import Struct
+
+from sparring.core.errors import UsageError
+from sparring.core.values import preview, snapshot
+
+
+class Score(Struct, frozen=True, gc=False):
+    score: float
+    """From 0 to 1."""
+    message: str | None = None
+    """Why, for a person to read."""
+    metadata: dict[str, Any] | None = None
+    about: Sequence[tuple[str, int]] = ()
+    """The events that it concerns, each as a session id and an index into that session's events."""
+
+
+HELD = Score(1.0)
+
+
+def as_score(value: Any) -> Score:
+    """A user's scorer may answer with a bool, a number, a `Score`, or a mapping with a `Score`'s keys."""
+    if isinstance(value, Mapping) and "score" in value:
+        value = Score(value["score"], value.get("message"), value.get("metadata"))
+    given = value if isinstance(value, Score) else Score(value)
+    number: Any = given.score if isinstance(given.score, Number) else snapshot(given.score)
+    if not isinstance(number, Number) or not 0 <= float(number) <= 1:  # type: ignore[arg-type]
+        raise UsageError(f"A score is a bool or a number from 0 to 1, and this one is {preview(given.score)}.")
+    message = None if given.message is None else snapshot(str(given.message))
+    return Score(float(number), message, snapshot(dict(given.metadata or {})), given.about)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The event log, the facts derived from it, results and verdicts."""

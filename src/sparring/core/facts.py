@@ -1,0 +1,96 @@
+"""What a stretch of events adds up to: one turn, one session, or every session of a trial."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from sparring.core.capabilities import Capability
+from sparring.core.events import Event
+from sparring.core.records import NO_USAGE, InputRequest, SubagentCall, ToolCall, TurnRecord, Usage
+from sparring.core.values import as_text
+
+_InTurn = TypeVar("_InTurn", Event, ToolCall, SubagentCall, InputRequest)
+
+
+class Facts(Struct, gc=False):
+    """Everything that an assertion may read."""
+
+    observes: frozenset[Capability]
+    events: list[Event] = []
+    turns: list[TurnRecord] = []
+    tool_calls: list[ToolCall] = []
+    subagent_calls: list[SubagentCall] = []
+    input_requests: list[InputRequest] = []
+    pending_input_requests: list[InputRequest] = []
+
+    @property
+    def messages(self) -> list[str]:
+        """What the agent said to the user. A subagent's words are not among them."""
+        return [event.data["text"] for event in self.events if event.type == "message" and event.owner is None]
+
+    @property
+    def reasoning_count(self) -> int:
+        return [event.type for event in self.events].count("reasoning")
+
+    @property
+    def parked(self) -> bool:
+        return bool(self.pending_input_requests)
+
+    @property
+    def failure_code(self) -> str | None:
+        for turn in reversed(self.turns):
+            if turn.failure:
+                return turn.failure.code
+        return None
+
+    @property
+    def usage(self) -> Usage:
+        total = NO_USAGE
+        for turn in self.turns:
+            if (usage := turn.usage) is not NO_USAGE:
+                total += usage
+        return total
+
+    @property
+    def conversation(self) -> list[dict[str, str]]:
+        """The words of both sides as `role` and `content` pairs, with no tool activity."""
+        said: list[dict[str, str]] = []
+        for event in self.events:
+            data = event.data
+            if event.owner is not None:
+                continue
+            if event.type == "turn.started" and data.get("input") is not None:
+                said.append({"role": "user", "content": as_text(data["input"])})
+            elif event.type == "message":
+                said.append({"role": "assistant", "content": data["text"]})
+            elif event.type == "turn.settled" and "data" in data and not (said and said[-1]["role"] == "assistant"):
+                said.append({"role": "assistant", "content": as_text(data["data"])})
+        return said
+
+    @property
+    def transcript(self) -> str:
+        return "\n\n".join(f"{line['role'].title()}: {line['content']}" for line in self.conversation)
+
+
+def join(sessions: Sequence[Facts]) -> Facts:
+    """Several sessions as one, turn by turn in the order that the turns started.
+
+    Going by turns rather than by single events keeps the order the same on every run of concurrent sessions.
+    """
+    if len(sessions) == 1:
+        return sessions[0]
+
+    def merged(part: Callable[[Facts], Iterable[_InTurn]]) -> list[_InTurn]:
+        timed = [(s.turns[max(x.turn_index, 0)].started_at if s.turns else 0.0, x) for s in sessions for x in part(s)]
+        return [item for _, item in sorted(timed, key=lambda pair: pair[0])]
+
+    return Facts(
+        frozenset().union(*(session.observes for session in sessions)),
+        merged(lambda facts: facts.events),
+        sorted((turn for session in sessions for turn in session.turns), key=lambda turn: turn.started_at),
+        merged(lambda facts: facts.tool_calls),
+        merged(lambda facts: facts.subagent_calls),
+        merged(lambda facts: facts.input_requests),
+        merged(lambda facts: facts.pending_input_requests),
+    )

@@ -1,0 +1,211 @@
+"""Writes a session's events. Every method copies its values at once, and may be called from any thread."""
+
+from collections.abc import Callable, Mapping, Sequence
+from threading import RLock
+from time import time
+from typing import Any
+
+from sparring.core.capabilities import Capability
+from sparring.core.errors import UsageError
+from sparring.core.events import EVENT_TYPES, Event
+from sparring.core.facts import Facts
+from sparring.core.ledger import Ledger
+from sparring.core.records import CallStatus, Failure, TurnStatus
+from sparring.core.values import clean, snapshot
+from sparring.core.witnesses import Sightings, Witness
+
+APPROVAL_OPTIONS = ("approve", "deny")
+
+
+class SessionLog(Ledger):
+    """The log that a target writes to. `owner` is always the call id of a subagent, or None for the agent itself."""
+
+    __slots__ = ("_lock", "_sightings", "watchers")
+
+    def __init__(self, session_id: str, observes: frozenset[Capability]) -> None:
+        super().__init__(session_id, observes)
+        self.watchers: tuple[Callable[[], None], ...] = ()
+        """Called after each event, on the thread that wrote it."""
+        self._lock = RLock()
+        self._sightings = Sightings()
+
+    def _write(self, type: str, data: dict[str, Any], owner: str | None = None) -> None:
+        with self._lock:
+            self.add(Event(type, data, time(), len(self.facts.turns) - (type != "turn.started"), owner))
+        for watcher in self.watchers:
+            watcher()
+
+    # The session that drives a target writes these three.
+
+    def session_started(self, target: str) -> None:
+        self._write("session.started", {"target": target})
+
+    def turn_started(self, input: Any, **details: Any) -> None:
+        if input is not None and self.facts.turns:
+            self._sightings = Sightings()
+        self._write("turn.started", {"input": snapshot(input), **(snapshot(details) if details else details)})
+
+    def turn_settled(self, status: TurnStatus, data: Any = None, failure: Failure | None = None) -> Facts:
+        """Ends the turn, and returns its facts."""
+        settled: dict[str, Any] = {"status": status}
+        if data is not None:
+            settled["data"] = snapshot(data)
+        if failure:
+            settled["error"] = snapshot(failure)
+        with self._lock:
+            self._write("turn.settled", settled)
+            return self.latest_turn()
+
+    # A target writes the rest.
+
+    def identify(self, session_id: str) -> None:
+        """Takes on the id that the agent's server gave this session."""
+        self.session_id = clean(session_id)
+        for turn in self.facts.turns:
+            turn.session_id = self.session_id
+
+    def observe(self, *capabilities: Capability) -> None:
+        """Declares more than the target could promise, once a reply shows that it is observable."""
+        self.facts.observes |= frozenset(capabilities)
+
+    def trace(self, trace_id: str) -> None:
+        if trace_id not in self.trace_ids:
+            self.trace_ids.append(clean(trace_id))
+
+    def message(self, text: str, *, owner: str | None = None) -> None:
+        self._write("message", {"text": clean(text)}, owner)
+
+    def reasoning(self, text: str, *, owner: str | None = None) -> None:
+        self._write("reasoning", {"text": clean(text)}, owner)
+
+    def tool_requested(
+        self,
+        name: str,
+        input: Any,
+        call_id: str | None = None,
+        *,
+        owner: str | None = None,
+        witness: Witness = "agent",
+        since: int = 0,
+    ) -> str:
+        """Returns the id to settle the call with, which is another witness's if that one reported it first.
+
+        Reports from before event number `since` are of other calls: traffic passes where its model call began.
+        """
+        name, input = clean(name), snapshot(input)
+        with self._lock:
+            if known := self._sightings.claim(witness, name, input, call_id, since):
+                return known.call_id
+            call_id = clean(call_id) if call_id else f"call-{len(self.facts.events)}"
+            data = {"call_id": call_id, "name": name, "input": input}
+            if witness == "model":
+                data["inferred"] = True
+            self._write("tool.requested", data, owner)
+            self._sightings.add(witness, self.facts.tool_calls[-1])
+        return call_id
+
+    def tool_settled(
+        self, call_id: str, status: CallStatus, output: Any = None, error: str | None = None, *, inferred: bool = False
+    ) -> None:
+        """Does nothing if no such call is open. `inferred` marks a result that was only seen going back to a model."""
+        self._settle("tool.settled", call_id, status, output, error, inferred)
+
+    def subagent_started(
+        self,
+        name: str,
+        input: Any = None,
+        call_id: str | None = None,
+        *,
+        session_id: str | None = None,
+        owner: str | None = None,
+    ) -> str:
+        """Returns the id to pass as the `owner` of the subagent's own events."""
+        with self._lock:
+            call_id = clean(call_id) if call_id else f"subagent-{len(self.facts.events)}"
+            data = {"call_id": call_id, "name": name, "input": input, "session_id": session_id}
+            self._write("subagent.started", snapshot(data), owner)
+        return call_id
+
+    def subagent_settled(self, call_id: str, status: CallStatus, output: Any = None, error: str | None = None) -> None:
+        self._settle("subagent.settled", call_id, status, output, error, False)
+
+    def _settle(
+        self, type: str, call_id: str, status: CallStatus, output: Any, error: str | None, inferred: bool
+    ) -> None:
+        calls = self.tools if type == "tool.settled" else self.subagents
+        output = snapshot(output)
+        with self._lock:
+            index = calls.open_index(clean(call_id), inferred=inferred)
+            if index is None:
+                return
+            call = calls.all[index]
+            data = {"call_id": call.call_id, "name": call.name, "status": status, "output": output}
+            if error is not None:
+                data["error"] = clean(error)
+            if inferred:
+                data["inferred"] = True
+            self._write(type, data, self.facts.events[call.event_index].owner)
+
+    def input_requested(
+        self,
+        kind: str,
+        prompt: str,
+        *,
+        request_id: str | None = None,
+        options: Sequence[str] = (),
+        allow_text: bool = False,
+        call_id: str | None = None,
+        tool: str | None = None,
+        input: Any = None,
+        owner: str | None = None,
+    ) -> str:
+        """Parks the turn. `kind` is "approval" or "question"; the tool and input default to those of `call_id`."""
+        with self._lock:
+            if call_id and tool is None and (call := self.tools.latest(call_id)):
+                tool, input = call.name, call.input
+            request_id = clean(request_id) if request_id else f"request-{len(self.facts.events)}"
+            data = {
+                "request_id": request_id,
+                "kind": kind,
+                "prompt": prompt,
+                "options": options or (APPROVAL_OPTIONS if kind == "approval" else ()),
+                "allow_text": allow_text,
+                "tool": tool,
+                "input": input,
+                "call_id": call_id,
+            }
+            self._write("input.requested", snapshot(data), owner)
+        return request_id
+
+    def input_resolved(
+        self, request_id: str, option_id: str | None = None, text: str | None = None, *, withdrawn: bool = False
+    ) -> None:
+        """Does nothing if no such request is pending."""
+        data = {"request_id": request_id, "option_id": option_id, "text": text, "withdrawn": withdrawn}
+        with self._lock:
+            if any(request.request_id == request_id for request in self.facts.pending_input_requests):
+                self._write("input.resolved", snapshot(data))
+
+    def withdraw_requests(self) -> None:
+        """Drops every unanswered request, and rejects the calls that were waiting for approval."""
+        for request in self.facts.pending_input_requests.copy():
+            self.input_resolved(request.request_id, withdrawn=True)
+            if request.call_id:
+                self.tool_settled(request.call_id, "rejected", error="The request was withdrawn.")
+
+    def model_call(self, data: dict[str, Any], *, owner: str | None = None) -> None:
+        """`data` must already be JSON data that nothing will change: a long history is too costly to copy each time.
+
+        It holds `model`, `messages` and `tools`; then `usage` (`input_tokens`, `output_tokens`, `cost`) or `error`.
+        """
+        self._write("model.call", data, owner)
+
+    def usage_reported(self, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
+        """Tokens as the agent counts them. They are used for a turn whose model traffic gave no count."""
+        self._write("usage.reported", {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost": cost})
+
+    def passthrough(self, type: str, data: Mapping[str, Any], *, owner: str | None = None) -> None:
+        """An event of the agent's or the protocol's own type."""
+        if type in EVENT_TYPES:
+            raise UsageError(f"{type!r} is one of Sparring's own event types. Give your event another name.")
+        self._write(clean(type), snapshot(dict(data)), owner)

@@ -1,0 +1,124 @@
+"""The records that are derived from events: calls, input requests, usage and turns."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+CallStatus = Literal["pending", "completed", "failed", "rejected"]
+TurnStatus = Literal["running", "completed", "waiting", "failed", "cancelled"]
+
+
+class ToolCall(Struct, frozen=True, gc=False):
+    """One request for a tool, and what became of it."""
+
+    name: str
+    input: Any
+    output: Any
+    status: CallStatus
+    turn_index: int
+    session_id: str
+    subagent: str | None
+    """The name of the subagent that made the call."""
+    call_id: str
+    event_index: int
+    """Where its request stands among its session's events."""
+    error: str | None = None
+    inferred: bool = False
+    """Only model traffic showed this call, so whether the tool really ran is unknown."""
+
+
+class SubagentCall(ToolCall, frozen=True, gc=False):
+    """One delegation. `subagent` names its parent, if that is a subagent too."""
+
+    child_session_id: str | None = None
+
+
+class InputRequest(Struct, frozen=True, gc=False):
+    """An approval or a question on which a turn parks."""
+
+    request_id: str
+    kind: str
+    prompt: str
+    options: list[str]
+    """The ids of the answers on offer: "approve" and "deny" for an approval."""
+    allow_text: bool
+    tool: str | None
+    input: Any
+    call_id: str | None
+    turn_index: int
+    session_id: str
+
+    @property
+    def id(self) -> str:
+        return self.request_id
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Tokens and cost. Input tokens include cached ones, and output tokens include reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """US dollars, or None when the price of any counted call is unknown."""
+    model_calls: int = 0
+    counted: int = 0
+    """How many token counts were added up."""
+    uncounted: int = 0
+    """How many answered model calls came with no token count."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [usage.cost for usage in (self, other) if usage.counted or usage.uncounted]
+        known = [cost for cost in costs if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(known) if costs and len(known) == len(costs) else None,
+            self.model_calls + other.model_calls,
+            self.counted + other.counted,
+            self.uncounted + other.uncounted,
+        )
+
+
+NO_USAGE = Usage()
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """Why a turn failed."""
+
+    code: str
+    message: str
+    traceback: str | None = None
+
+
+class TurnRecord(Struct, gc=False):
+    """One `send` or `respond`, from its start to where it settled or parked."""
+
+    index: int
+    session_id: str
+    event_index: int
+    started_at: float
+    input: Any
+    """What the user sent; None for a turn that only answers input requests."""
+    status: TurnStatus = "running"
+    message: str | None = None
+    """The last thing that the agent said."""
+    data: Any = None
+    failure: Failure | None = None
+    seconds: float = 0.0
+    model_usage: Usage = NO_USAGE
+    reported_usage: Usage = NO_USAGE
+
+    @property
+    def output(self) -> Any:
+        return self.message if self.data is None else self.data
+
+    @property
+    def usage(self) -> Usage:
+        """What the traffic showed, else what the agent reported: both describe the same calls."""
+        if self.model_usage.counted or not self.reported_usage.counted:
+            return self.model_usage
+        return self.reported_usage + Usage(model_calls=self.model_usage.model_calls)

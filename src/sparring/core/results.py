@@ -1,0 +1,130 @@
+"""What a run produces. The field names are the keys of `--json` and of the run file."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from sparring.core.capabilities import Capability
+from sparring.core.errors import ErrorSource
+from sparring.core.events import Event
+from sparring.core.facts import Facts
+from sparring.core.ledger import Ledger, derive
+from sparring.core.records import NO_USAGE, InputRequest, SubagentCall, ToolCall, TurnStatus, Usage
+
+Verdict = Literal["passed", "failed", "scored", "skipped"]
+Severity = Literal["gate", "soft"]
+Mode = Literal["scripted", "replayed", "live"]
+
+
+class AssertionResult(Struct, gc=False):
+    name: str
+    score: float | None = None
+    """From 0 to 1; None when errored."""
+    severity: Severity = "gate"
+    threshold: float | None = 1.0
+    """None for a soft result that is only tracked."""
+    passed: bool = False
+    errored: bool = False
+    message: str | None = None
+    metadata: dict[str, Any] = {}
+    error_source: ErrorSource | None = None
+    must_hold: bool = False
+    location: str | None = None
+    """The eval's own line, as `path:number`."""
+    code: str | None = None
+    """The source at `location`; kept only for a miss."""
+    about: Sequence[tuple[str, int]] = ()
+    """The events that it concerns, each as a session id and an index into that session's events."""
+
+
+class SessionResult(Struct, gc=False):
+    """One session's events, with the facts derived from them. Its tool calls are among the result's."""
+
+    session_id: str
+    observes: frozenset[Capability]
+    events: list[Event]
+    subagent_calls: list[SubagentCall]
+    input_requests: list[InputRequest]
+    parked: bool
+    message_count: int
+    reasoning_count: int
+    failure_code: str | None
+    trace_ids: list[str]
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "SessionResult":
+        facts = ledger.facts
+        return cls(
+            ledger.session_id,
+            facts.observes,
+            facts.events.copy(),
+            facts.subagent_calls.copy(),
+            facts.input_requests.copy(),
+            facts.parked,
+            len(facts.messages),
+            facts.reasoning_count,
+            facts.failure_code,
+            ledger.trace_ids,
+        )
+
+    @property
+    def facts(self) -> Facts:
+        return derive(self.session_id, self.observes, self.events)
+
+
+class Result(Struct, gc=False):
+    """One trial of one eval."""
+
+    id: str
+    trial: int
+    verdict: Verdict
+    mode: Mode = "live"
+    error: str | None = None
+    error_source: ErrorSource | None = None
+    skip_reason: str | None = None
+    status: TurnStatus | None = None
+    """That of the last turn."""
+    output: Any = None
+    final_message: str | None = None
+    logs: list[str] = []
+    """`t.log` lines, and whatever the eval and its agent printed."""
+    tool_calls: list[ToolCall] = []
+    usage: Usage = NO_USAGE
+    """The agent's alone."""
+    assertions: list[AssertionResult] = []
+    started_at: float = 0.0
+    """Seconds since the epoch."""
+    seconds: float = 0.0
+    agent_seconds: float = 0.0
+    """The time spent in turns."""
+    traceback: str | None = None
+    location: str | None = None
+    """Where the eval is defined, as `path:number`."""
+    description: str | None = None
+    tags: Sequence[str] = ()
+    metadata: dict[str, Any] = {}
+    judge_usage: Usage | None = None
+    simulator_usage: Usage | None = None
+    sessions: list[SessionResult] = []
+
+    @property
+    def errored(self) -> bool:
+        return self.error is not None
+
+
+class EvalResult(Struct, gc=False):
+    """The verdict on one eval, over all of its trials."""
+
+    id: str
+    verdict: Verdict
+    errored: bool
+    mode: Mode
+    passes: int
+    """Trials that passed or were only scored."""
+    graded: int
+    """Trials that ran and weren't skipped."""
+    planned: int
+    min_pass_rate: float | None
+    """None until the user sets it, which means 1.0."""
+    results: Sequence[Result] = ()

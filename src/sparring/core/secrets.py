@@ -1,0 +1,93 @@
+"""Keeps keys, and whatever else the user names, out of everything that Sparring writes."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+REDACTED = "[redacted]"
+
+_SECRET_NAME = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTH|PAT)S?(?:_|$)", re.I)
+_NOT_THE_SECRET = re.compile(r"_(?:FILE|PATH|DIR|URL|URI|SOCK|NAME|TYPE|MODE|HEADER|PREFIX)$", re.I)
+_URL_PASSWORD = re.compile(r"^\w[\w+.-]*://[^/:@\s]*:([^/@\s]+)@")
+_KEPT_BY_A_CUT = 12
+
+
+def _could_be_secret(value: str) -> bool:
+    """Short words such as "true" or "postgres" would be blanked out of ordinary text."""
+    return len(value) >= 16 or (len(value) >= 8 and not value.isalpha())
+
+
+def environment_secrets() -> set[str]:
+    """The values of variables named like a credential, and the passwords inside URLs."""
+    found = set()
+    for name, value in os.environ.items():
+        if url := _URL_PASSWORD.match(value):
+            found.add(url[1])
+        elif _SECRET_NAME.search(name) and not _NOT_THE_SECRET.search(name):
+            found.add(value.strip())
+    return {value for value in found if _could_be_secret(value)}
+
+
+class Redactor:
+    """Replaces literal strings and regex matches with "[redacted]"."""
+
+    def __init__(self, rules: Iterable[str | re.Pattern[str]] = ()) -> None:
+        self._literals: set[str] = set()
+        self._probes: tuple[bytes, ...] = ()
+        self._patterns: list[re.Pattern[str]] = []
+        self._any_literal: re.Pattern[str] | None = None
+        self.add(rules)
+
+    def add(self, rules: Iterable[str | re.Pattern[str]]) -> None:
+        before = len(self._literals)
+        for rule in rules:
+            if isinstance(rule, re.Pattern):
+                self._patterns.append(rule)
+            elif rule:
+                # A value is often quoted as JSON inside other text, such as a tool's arguments.
+                self._literals |= {rule, _in_json(rule).decode()}
+        if len(self._literals) != before:
+            literals = sorted(self._literals, key=len, reverse=True)
+            self._probes = tuple({_in_json(literal[:_KEPT_BY_A_CUT]) for literal in literals})
+            # A shortened message may hold only the start of a secret, followed by an ellipsis.
+            cut = [
+                rf"{re.escape(s[:_KEPT_BY_A_CUT])}\S{{0,{len(s)}}}(?=…)" for s in literals if len(s) > _KEPT_BY_A_CUT
+            ]
+            self._any_literal = re.compile("|".join([*map(re.escape, literals), *cut]))
+
+    def text(self, text: str) -> str:
+        if self._any_literal:
+            text = self._any_literal.sub(REDACTED, text)
+        for pattern in self._patterns:
+            text = pattern.sub(REDACTED, text)
+        return text
+
+    def data(self, data: Any) -> Any:
+        """JSON data with every string and key redacted."""
+        return map_text(data, self.text)
+
+    def may_change(self, encoded: bytes) -> bool:
+        """A quick look at encoded JSON. False means that `data` would leave it as it is."""
+        if self._patterns:
+            return True
+        for probe in self._probes:  # noqa: SIM110  (runs for every result, and a generator costs more)
+            if probe in encoded:
+                return True
+        return False
+
+
+def _in_json(text: str) -> bytes:
+    return msgspec.json.encode(text.encode("utf-8", "backslashreplace").decode())[1:-1]
+
+
+def map_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, str):
+        return change(data)
+    if isinstance(data, dict):
+        return {change(key): map_text(value, change) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [map_text(item, change) for item in data]
+    return data

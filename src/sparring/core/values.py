@@ -1,0 +1,102 @@
+"""Any Python value as JSON data, so that the log keeps it as it was when reported."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Mapping, Set
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 100
+_WIDEST_INT_BITS = 10_000  # Python refuses to print integers of more than 4,300 digits
+
+
+def clean(text: str) -> str:
+    """Text that can be written as UTF-8: a lone surrogate becomes its escape."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def snapshot(value: Any, _parents: tuple[object, ...] = ()) -> Any:
+    """A deep copy made only of JSON's types. It never raises: what has no JSON form becomes its `repr`."""
+    kind = type(value)
+    if kind is str:
+        return value if value.isascii() else clean(value)
+    if value is None or kind is bool:
+        return value
+    if kind is int:
+        return value if value.bit_length() < _WIDEST_INT_BITS else hex(value)
+    if kind is float:
+        return value if math.isfinite(value) else "NaN" if math.isnan(value) else f"{'-' * (value < 0)}Infinity"
+    for parent in _parents:
+        if parent is value:
+            return "<circular reference>"
+    if len(_parents) >= MAX_DEPTH:
+        return f"<nested more than {MAX_DEPTH} deep>"
+    parents = (*_parents, value)
+    try:
+        if kind is dict:
+            return {key_text(key): snapshot(item, parents) for key, item in value.items()}
+        if kind is list or kind is tuple:
+            return [snapshot(item, parents) for item in value]
+        return snapshot(_simpler(value), parents)
+    except Exception:
+        return clean(safe_repr(value))
+
+
+def key_text(key: Any) -> str:
+    """A dict key as the log spells it."""
+    return key if type(key) is str and key.isascii() else as_text(snapshot(key))
+
+
+def _simpler(value: Any) -> Any:
+    """One step from an arbitrary object towards JSON data. Raises if there is none."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode("utf-8", "backslashreplace")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | deque):
+        return list(value)
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, type):
+        raise TypeError
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    for method in ("model_dump", "tolist"):  # pydantic and numpy; asked of the class, as mocks answer to any name
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    return msgspec.to_builtins(value)  # dates, times, UUIDs, decimals and attrs classes
+
+
+def safe_repr(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__} object>"
+
+
+def as_text(data: Any) -> str:
+    """JSON data as text: a string is itself, and anything else is its JSON."""
+    return data if isinstance(data, str) else msgspec.json.encode(data).decode()
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text):,} characters)"
+
+
+def preview(value: Any, limit: int = 200) -> str:
+    """A value on one line for a message, with strings quoted so that "1" and 1 look different."""
+    return shorten(msgspec.json.format(msgspec.json.encode(snapshot(value)), indent=0).decode(), limit)

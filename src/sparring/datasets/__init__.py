@@ -1,0 +1,1 @@
+"""Rows, turned into predefined and simulated examples."""

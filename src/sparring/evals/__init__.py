@@ -1,0 +1,1 @@
+"""What authors touch: the decorator, config, context, sessions and turns."""

@@ -1,0 +1,1 @@
+"""Reading JSONL, JSON, YAML and CSV as rows."""

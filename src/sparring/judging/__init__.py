@@ -1,0 +1,1 @@
+"""The model client, judge questions and built-in evaluators."""

@@ -1,0 +1,1 @@
+"""Discovery, the bounded pool, timeouts and resuming."""

@@ -1,0 +1,147 @@
+"""How Sparring reaches an agent. A target turns its protocol into events, and has no checks of its own."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from sparring.core.capabilities import Capability
+from sparring.core.errors import SparringError
+from sparring.core.log import SessionLog
+from sparring.core.records import Failure
+from sparring.core.stubs import Stub
+
+
+class File(Struct, frozen=True):
+    """A file sent with a message."""
+
+    name: str
+    media_type: str
+    data: bytes
+
+
+class Answer(Struct, frozen=True):
+    """The reply to an input request: one of its options, free text, or both (such as a denial and its reason)."""
+
+    option_id: str | None = None
+    text: str | None = None
+
+
+class TurnRequest(Struct, frozen=True, gc=False):
+    """Either a message, or answers to pending input requests, already checked against their options."""
+
+    input: Any = None
+    """Text, or JSON data."""
+    answers: Mapping[str, Answer] | None = None
+    files: tuple[File, ...] = ()
+    output_schema: Any = None
+    """As the eval gave it: a type, a pydantic model or a JSON Schema."""
+    headers: Mapping[str, str] | None = None
+
+
+class Settled(Struct, frozen=True, gc=False):
+    """How a turn ended. If it neither failed nor was cancelled, it is parked while any input request is pending."""
+
+    data: Any = None
+    """Structured output. Text is written to the log as `message` events instead."""
+    failure: Failure | None = None
+    cancelled: bool = False
+
+
+class TurnFailed(SparringError):
+    """Raised from `AgentSession.run` to fail the turn with a code, and with no traceback."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class AgentSession(Protocol):
+    """One conversation with an agent. Sparring runs one turn of it at a time."""
+
+    @abstractmethod
+    async def run(self, request: TurnRequest) -> Settled:
+        """Plays one turn, writing its events to the log, until it ends or parks. An exception fails the turn.
+
+        The target resolves the input requests that were answered, and withdraws those that a new message overtakes.
+        """
+
+    async def cancel(self) -> None:
+        """Makes a running turn return as cancelled, or drops a parked one. Needs the "cancel" capability."""
+
+    async def close(self) -> None:
+        """Ends the conversation, and returns once the agent has stopped working on it."""
+
+    def state(self) -> dict[str, Any]:
+        """The target's own part of the session's JSON cursor."""
+        return {}
+
+
+class Target(Protocol):
+    """An agent. Subclass this to inherit the optional members."""
+
+    kind: str
+    capabilities: frozenset[Capability]
+    url: str | None = None
+
+    @abstractmethod
+    def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
+        """Begins a conversation, with no I/O. `stubs` is the trial's own mapping, which may grow between turns."""
+
+    async def start(self) -> None:
+        """Runs once, after the config's `setup` and before any session. A `UsageError` ends the run with code 2."""
+
+    async def stop(self) -> None:
+        """Runs once at the end, even if `start` failed."""
+
+    def identity(self) -> str:
+        """Tells this target from others, the same way on every run and with no secret in it."""
+        return self.url or f"{type(self).__module__}:{type(self).__qualname__}"
+
+    def one_at_a_time(self) -> bool:
+        """Asked before each eval starts. True makes it run alone."""
+        return False
+
+    def tool_names(self) -> Collection[str]:
+        """The tools that can be stubbed. Needs the "stubs" capability."""
+        return ()
+
+
+class CancellableSession(AgentSession):
+    """For a protocol in which cancelling a turn means dropping the work: write `play` in place of `run`."""
+
+    _task: asyncio.Task[Settled] | None = None
+    _cancelled = False
+
+    def __init__(self, log: SessionLog) -> None:
+        self.log = log
+
+    @abstractmethod
+    async def play(self, request: TurnRequest) -> Settled: ...
+
+    async def run(self, request: TurnRequest) -> Settled:
+        self._cancelled = False
+        self._task = asyncio.create_task(self._play(request))
+        try:
+            return await self._task
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if self._cancelled and not (caller and caller.cancelling()):
+                return Settled(cancelled=True)
+            raise
+        finally:
+            self._task = None
+
+    async def _play(self, request: TurnRequest) -> Settled:
+        try:
+            return await self.play(request)
+        except SystemExit as error:  # which would otherwise stop the event loop
+            raise TurnFailed("SystemExit", f"The agent called sys.exit({error.code!r}).") from None
+
+    async def cancel(self) -> None:
+        self._cancelled = True
+        if self._task:
+            self._task.cancel()
+        self.log.withdraw_requests()

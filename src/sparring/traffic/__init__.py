@@ -1,0 +1,1 @@
+"""Model calls: codecs, interception, scripts and recordings."""

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.needs import need
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1", LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1"
+)
+
+
+@pytest.fixture(autouse=True)
+def _outside_ci(monkeypatch):
+    """These variables change Sparring's defaults, so a test that wants one sets it."""
+    for name in ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which are not part of this repository."""
+    return Path(need(os.environ.get("SPARRING_TEST_DATA"), "SPARRING_TEST_DATA is not set"))
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    """The base URL of a real model named "smollm2", as served by .ci/local-model/serve."""
+    return need(os.environ.get("SPARRING_TEST_MODEL_URL"), "SPARRING_TEST_MODEL_URL is not set")
