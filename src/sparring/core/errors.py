@@ -40,6 +40,10 @@ class TrialError(SparringError):
         self.source: ErrorSource = source
 
 
+class Skip(BaseException):
+    """Ends an eval's body as skipped. It is no `Exception`, so that the body's own handlers let it through."""
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known word that `word` is probably a misspelling of."""
     from difflib import get_close_matches
