@@ -1,0 +1,67 @@
+"""Reads a JSONL, JSON, YAML or CSV file as rows, each with the line on which it starts."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from sparring.core.errors import DataError
+
+_FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".csv": "csv",
+    ".tsv": "csv",
+}
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
+    """Raises `DataError` at the first row that can't be read, and for a file with no rows."""
+    for line, row in scan_rows(path):
+        if type(row) is DataError:
+            raise row
+        yield line, row
+
+
+def scan_rows(path: Path, holds_text: Callable[[str], bool] = lambda key: False) -> Iterator[tuple[int, Any]]:
+    """Like `read_rows`, but where reading can go on past a bad row, it yields a `DataError` in that row's place.
+
+    YAML's unquoted values are left as written under the keys for which `holds_text` is true.
+    """
+    check_readable(path)
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            rows = _parse(path, file, holds_text)
+            if (first := next(rows, None)) is None:
+                raise DataError(path, None, "there are no rows in this file.")
+            yield first
+            yield from rows
+    except UnicodeDecodeError as error:
+        around = error.object[max(error.start - 20, 0) : error.end + 10]
+        raise DataError(path, None, f"this isn't UTF-8 text, near {around!r}. Save it as UTF-8.") from None
+    except OSError as error:
+        raise DataError(path, None, f"can't read this file: {error.strerror or error}.") from None
+
+
+def check_readable(path: Path) -> None:
+    if not path.is_file():
+        raise DataError(path, None, "this is a folder, not a file." if path.is_dir() else "there is no such file.")
+    if path.suffix.lower() not in _FORMATS:
+        raise DataError(path, None, f"a data file's name ends in {', '.join(_FORMATS)}. Save or rename it as one.")
+
+
+def _parse(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
+    format = _FORMATS[path.suffix.lower()]
+    if format == "yaml":
+        from sparring.files.yaml_rows import yaml_rows
+
+        return yaml_rows(path, file, holds_text)
+    if format == "csv":
+        from sparring.files.csv_rows import csv_rows
+
+        return csv_rows(path, file)
+    from sparring.files.json_rows import json_rows, jsonl_rows
+
+    return jsonl_rows(path, file) if format == "jsonl" else json_rows(path, file)
