@@ -33,3 +33,9 @@ def as_score(value: Any) -> Score:
         raise UsageError(f"A score is a bool or a number from 0 to 1, and this one is {preview(given.score)}.")
     message = None if given.message is None else snapshot(str(given.message))
     return Score(float(number), message, snapshot(dict(given.metadata or {})), given.about)  # type: ignore[arg-type]
+
+
+def checked_threshold(threshold: float) -> float:
+    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise UsageError(f"A threshold is a number from 0 to 1, such as 0.7, not {threshold!r}.")
+    return float(threshold)

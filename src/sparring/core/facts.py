@@ -1,6 +1,6 @@
 """What a stretch of events adds up to: one turn, one session, or every session of a trial."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -23,6 +23,8 @@ class Facts(Struct, gc=False):
     subagent_calls: list[SubagentCall] = []
     input_requests: list[InputRequest] = []
     pending_input_requests: list[InputRequest] = []
+    watched: Collection[str] = ()
+    """Tools that report their own calls and outcomes, whatever else is observable."""
 
     @property
     def messages(self) -> list[str]:
@@ -93,4 +95,5 @@ def join(sessions: Sequence[Facts]) -> Facts:
         merged(lambda facts: facts.subagent_calls),
         merged(lambda facts: facts.input_requests),
         merged(lambda facts: facts.pending_input_requests),
+        sessions[0].watched if sessions else (),
     )

@@ -97,6 +97,7 @@ class Ledger:
             self.subagents.of_turn(),
             facts.input_requests[self._requests_before_turn :],
             facts.pending_input_requests.copy(),
+            facts.watched,
         )
 
     def _call(self, kind: type[_Call], event: Event) -> _Call:

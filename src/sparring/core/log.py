@@ -139,6 +139,8 @@ class SessionLog(Ledger):
             if index is None:
                 return
             call = calls.all[index]
+            if inferred and call.name in self.facts.watched:
+                status, inferred = "rejected", False  # the model got an answer, but the tool itself never ran
             data = {"call_id": call.call_id, "name": call.name, "status": status, "output": output}
             if error is not None:
                 data["error"] = clean(error)

@@ -1,0 +1,153 @@
+"""Assertions about tool calls and subagent calls."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import UNSET
+
+from sparring.checks.matchers import Count, count_holds, counted, difference
+from sparring.checks.score import HELD, Score
+from sparring.checks.steps import Call
+from sparring.checks.visibility import need, need_outcome, need_tool
+from sparring.core.errors import nearest
+from sparring.core.facts import Facts
+from sparring.core.records import ToolCall
+from sparring.core.values import preview, shorten
+
+_LISTED = 8
+
+
+def fits(step: Call, call: ToolCall, default_status: str | None) -> bool:
+    """`default_status` applies to a step that gives none; None accepts any."""
+    return (
+        call.name == step.name
+        and (step.status or default_status or call.status) == call.status
+        and (step.input is UNSET or difference(step.input, call.input) is None)
+        # A call with no outcome has no output, so a predicate isn't handed None for it.
+        and (step.output is UNSET or (call.status != "pending" and difference(step.output, call.output) is None))
+    )
+
+
+def signature(call: ToolCall) -> str:
+    if isinstance(call.input, dict):
+        arguments = ", ".join(f"{key}={preview(value, 60)}" for key, value in call.input.items())
+    else:
+        arguments = "" if call.input is None else preview(call.input)
+    return f"{call.name}({shorten(arguments)})"
+
+
+def story(call: ToolCall) -> str:
+    owner = f" by {call.subagent}" if call.subagent else ""
+    return f"{signature(call)}, {call.status} in turn {call.turn_index + 1}{owner}"
+
+
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more if names else "nothing"
+
+
+def about(calls: Iterable[ToolCall]) -> list[tuple[str, int]]:
+    return [(call.session_id, call.event_index) for call in calls]
+
+
+def near_miss(step: Call, calls: Sequence[ToolCall], default_status: str | None) -> tuple[str, list[ToolCall]]:
+    """A line on the call that came nearest to `step` without fitting it, and that call."""
+    faulted = [(_faults(step, call, default_status), call) for call in calls if call.name == step.name]
+    if faulted := [pair for pair in faulted if pair[0]]:
+        faults, call = min(faulted, key=lambda pair: len(pair[0]))
+        return f"nearest: {story(call)}: {'; '.join(faults)}", [call]
+    names = list(dict.fromkeys(call.name for call in calls))
+    guess = None if step.name in names else nearest(step.name, names)
+    return f"called: {listing(names)}" + (f". Did you mean {guess!r}?" if guess else ""), []
+
+
+def _faults(step: Call, call: ToolCall, default_status: str | None) -> list[str]:
+    faults = []
+    status = step.status or default_status or call.status
+    if step.input is not UNSET and (found := difference(step.input, call.input)):
+        faults.append(found.explain("the input"))
+    if status != call.status:
+        faults.append(f"it is {call.status}, not {status}" + (f" ({shorten(call.error)})" if call.error else ""))
+    elif not faults and step.output is not UNSET and (found := difference(step.output, call.output)):
+        faults.append(found.explain("the output"))
+    return faults
+
+
+def called(calls: Sequence[ToolCall], step: Call, count: Count) -> Score:
+    matched = [call for call in calls if fits(step, call, "completed")]
+    if count_holds(count, len(matched)):
+        return Score(1.0, None, None, about(matched))
+    lines = [f"wanted {counted(count, (step.status or 'completed') + ' call')}, saw {len(matched)}"]
+    lines += [f"saw: {story(call)}" for call in matched[:3]]
+    if not matched or (type(count) is int and len(matched) < count):
+        line, near = near_miss(step, calls, "completed")
+        lines.append(line)
+        matched += near
+    return Score(0.0, "\n".join(lines), None, about(matched))
+
+
+def _owned(facts: Facts, subagent: str | None) -> Sequence[ToolCall]:
+    if subagent is None:
+        return facts.tool_calls
+    need(facts, "subagents")
+    return [call for call in facts.tool_calls if call.subagent == subagent]
+
+
+def called_tool(facts: Facts, step: Call, count: Count, subagent: str | None = None) -> Score:
+    need_tool(facts, step.name)
+    calls = _owned(facts, subagent)
+    if step.status in ("failed", "rejected") or count == 0:
+        _need_outcomes(facts, calls, step)
+    return called(calls, step, count)
+
+
+def not_called_tool(facts: Facts, step: Call, subagent: str | None = None) -> Score:
+    need_tool(facts, step.name)
+    calls = _owned(facts, subagent)
+    if step.status:
+        _need_outcomes(facts, calls, step)
+    return _none_of([call for call in calls if fits(step, call, None)], f"no {step.status or 'such'} call")
+
+
+def _need_outcomes(facts: Facts, calls: Sequence[ToolCall], step: Call) -> None:
+    request = Call(step.name, step.input)
+    for call in calls:
+        if fits(request, call, None):
+            need_outcome(facts, call)
+
+
+def _none_of(calls: Sequence[ToolCall], wanted: str) -> Score:
+    if not calls:
+        return HELD
+    lines = [f"saw: {story(call)}" + (f": {shorten(call.error)}" if call.error else "") for call in calls[:3]]
+    return Score(0.0, "\n".join([f"wanted {wanted}, saw {len(calls)}", *lines]), None, about(calls))
+
+
+def max_tool_calls(facts: Facts, limit: float) -> Score:
+    calls = facts.tool_calls
+    if len(calls) > limit:
+        return _none_of(calls, f"at most {limit} tool call{'s' * (limit != 1)}" if limit else "no tool calls")
+    need(facts, "tool_requests")
+    return HELD
+
+
+def no_failed_actions(facts: Facts) -> Score:
+    failed = [call for call in (*facts.tool_calls, *facts.subagent_calls) if call.status == "failed"]
+    if not failed:
+        need(facts, "tool_requests" if facts.watched else "tool_outcomes")
+        for call in facts.tool_calls:
+            need_outcome(facts, call)
+    return _none_of(failed, "no failed calls")
+
+
+def called_subagent(facts: Facts, step: Call, count: Count) -> Score:
+    need(facts, "subagents")
+    return called(facts.subagent_calls, step, count)
+
+
+def skill_step(name: str, output: Any, status: Any) -> Call:
+    def names_the_skill(input: Any) -> bool:
+        return bool(name in (input.get("skill"), input.get("name")) if isinstance(input, dict) else input == name)
+
+    names_the_skill.__name__ = f"the skill {name!r}"
+    return Call("load_skill", names_the_skill, output, status)

@@ -1,0 +1,117 @@
+"""Assertions about any value, for `t.check` and `t.require`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sparring.checks.matchers import checked_text, difference, holds, show, text_has
+from sparring.checks.schemas import violation
+from sparring.checks.score import HELD, Score, as_score, checked_threshold
+from sparring.core.errors import UsageError
+from sparring.core.results import Severity
+from sparring.core.values import as_text, preview, snapshot
+
+__all__ = ["Expectation", "Scorer", "equals", "includes", "matches", "satisfies", "similarity"]
+
+
+class Scorer(Protocol):
+    """A value assertion of your own. It may also have `severity` ("gate" until set) and `threshold`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def score(self, value: Any, /) -> bool | float | Score | Awaitable[bool | float | Score]: ...
+
+
+class Expectation(Struct, frozen=True):
+    """A scorer with a severity and a threshold. Its methods return a new one, so evals may share it."""
+
+    name: str
+    score: Callable[[Any], Any]
+    severity: Severity = "gate"
+    threshold: float | None = None
+
+    def gate(self, threshold: float | None = None) -> "Expectation":
+        return replace(self if threshold is None else self.at_least(threshold), severity="gate")
+
+    def soft(self, threshold: float | None = None) -> "Expectation":
+        return replace(self if threshold is None else self.at_least(threshold), severity="soft")
+
+    def at_least(self, threshold: float) -> "Expectation":
+        return replace(self, threshold=checked_threshold(threshold))
+
+    def __call__(self, value: Any) -> bool:
+        """Lets it stand as a predicate inside a matcher."""
+        return as_score(self.score(value)).score >= (1.0 if self.threshold is None else self.threshold)
+
+    def __bool__(self) -> bool:
+        raise UsageError(f"{self.name} checks nothing until it is given a value: t.check(value, expect.…)")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else as_text(snapshot(value))
+
+
+def includes(wanted: str | re.Pattern[str], *, ignore_case: bool = False) -> Expectation:
+    """The value, as text, holds `wanted` or matches the regex."""
+    needle = checked_text(wanted)
+
+    def score(value: Any) -> Score:
+        if value is not None and text_has(_text(value), needle, ignore_case):
+            return HELD
+        return Score(0.0, f"wanted text that includes {show(needle)}\nsaw: {preview(value, 400)}")
+
+    return Expectation(f"includes({show(needle)})", score)
+
+
+def equals(wanted: Any, *, ignore_case: bool = False) -> Expectation:
+    """The value is wholly equal to `wanted`. `True` is not `1`."""
+
+    def score(value: Any) -> Score:
+        if ignore_case and isinstance(wanted, str) and isinstance(value, str) and wanted.casefold() == value.casefold():
+            return HELD
+        found = difference(wanted, value, exact=True)
+        return Score(0.0, found.explain("the value")) if found else HELD
+
+    return Expectation(f"equals({preview(wanted, 60)})", score)
+
+
+def matches(schema: Any) -> Expectation:
+    """The value is valid for a type, a pydantic model or a JSON Schema."""
+    if isinstance(schema, re.Pattern):
+        return includes(schema)
+    if isinstance(schema, str):
+        raise UsageError(f"`matches` takes a schema. For a regex, use includes(re.compile({schema!r})).")
+
+    def score(value: Any) -> Score:
+        problem = violation(schema, value)
+        return Score(0.0, f"{problem}\nsaw: {preview(value, 400)}") if problem else HELD
+
+    return Expectation(f"matches({getattr(schema, '__name__', 'schema')})", score)
+
+
+def satisfies(fn: Callable[[Any], object], label: str | None = None) -> Expectation:
+    """`fn(value)` is true."""
+    if not callable(fn):
+        raise UsageError(f"`satisfies` takes a function and then a label, and got {fn!r} first.")
+
+    def score(value: Any) -> Score:
+        return HELD if holds(fn, value) else Score(0.0, f"it doesn't hold for {preview(value, 400)}")
+
+    return Expectation(f"satisfies({label or show(fn)})", score)
+
+
+def similarity(wanted: str, *, ignore_case: bool = False) -> Expectation:
+    """1 less the edit distance over the longer length. It is soft."""
+
+    def score(value: Any) -> Score:
+        from rapidfuzz.distance import Levenshtein
+
+        fold = str.casefold if ignore_case else None
+        near = Levenshtein.normalized_similarity(_text(wanted), _text(value), processor=fold)
+        return Score(round(near, 12), f"wanted about {preview(wanted)}\nsaw: {preview(value)}" if near < 1 else None)
+
+    return Expectation(f"similarity({preview(wanted, 60)})", score, "soft")

@@ -1,0 +1,139 @@
+"""Compares what happened with what an eval wanted, and says where the two first part."""
+
+import re
+from collections.abc import Callable, Mapping
+from inspect import isawaitable
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from sparring.core.errors import UsageError
+from sparring.core.values import as_text, key_text, preview, safe_repr, shorten, snapshot
+
+Count = int | Callable[[int], object] | None
+_SCALARS = (str, int, float, bool, type(None))
+
+
+class Difference(Struct, gc=False):
+    kind: Literal["value", "missing", "extra", "length"]
+    wanted: Any
+    seen: Any
+    path: tuple[str | int, ...] = ()
+
+    def explain(self, subject: str) -> str:
+        """One clause. `subject` names the whole value, for a difference at its top."""
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+        place = place[1:] if place.startswith(".") else subject + place
+        if self.kind == "missing":
+            return f"{place} is missing"
+        if self.kind == "extra":
+            return f"{place} is there, and shouldn't be"
+        if self.kind == "length":
+            return f"{place} has {len(self.seen)} items, not {len(self.wanted)}"
+        seen, wanted = preview(self.seen), show(self.wanted)
+        if isinstance(self.wanted, re.Pattern) or callable(self.wanted):
+            return f"{place} is {seen}, which doesn't match {wanted}"
+        if type(self.seen) is type(self.wanted) or self.seen is None or self.wanted is None:
+            return f"{place} is {seen}, not {wanted}"
+        return f"{place} is {seen} ({type(self.seen).__name__}), not {wanted} ({type(self.wanted).__name__})"
+
+
+def difference(wanted: Any, seen: Any, *, exact: bool = False) -> Difference | None:
+    """None if `seen` matches. With `exact`, `wanted` is a plain value, and dicts too must match wholly."""
+    if type(wanted) in _SCALARS:
+        same = (isinstance(wanted, bool) == isinstance(seen, bool) and wanted == seen) or (
+            not exact and type(seen) is str and snapshot(wanted) == seen
+        )
+    elif isinstance(wanted, Mapping) and isinstance(seen, Mapping):
+        return _in_mapping(wanted, seen, exact)
+    elif isinstance(wanted, list | tuple) and isinstance(seen, list | tuple):
+        return _in_list(wanted, seen, exact)
+    elif exact or isinstance(wanted, Mapping | list | tuple):
+        same = wanted == seen
+    elif isinstance(wanted, re.Pattern):
+        same = seen is not None and wanted.search(as_text(seen)) is not None
+    elif isinstance(wanted, type):  # calling `int` as a predicate would accept "7"
+        same = isinstance(seen, wanted) and not (wanted is int and isinstance(seen, bool))
+    elif callable(wanted):
+        same = holds(wanted, seen)
+    else:  # the log keeps dates, enums and models in their JSON form
+        same = wanted == seen or difference(snapshot(wanted), seen, exact=True) is None
+    return None if same else Difference("value", wanted, seen)
+
+
+def _in_mapping(wanted: Mapping[Any, Any], seen: Mapping[Any, Any], exact: bool) -> Difference | None:
+    for key, item in wanted.items():
+        name = key if exact else key_text(key)
+        found = difference(item, seen[name], exact=exact) if name in seen else Difference("missing", item, None)
+        if found:
+            found.path = (str(name), *found.path)
+            return found
+    if exact and len(seen) != len(wanted):
+        return Difference("extra", None, None, (str(next(key for key in seen if key not in wanted)),))
+    return None
+
+
+def _in_list(wanted: list[Any] | tuple[Any, ...], seen: list[Any] | tuple[Any, ...], exact: bool) -> Difference | None:
+    if len(wanted) != len(seen):
+        return Difference("length", wanted, seen)
+    for index, item in enumerate(wanted):
+        if found := difference(item, seen[index], exact=exact):
+            found.path = (index, *found.path)
+            return found
+    return None
+
+
+def holds(predicate: Callable[[Any], object], value: Any) -> bool:
+    answer = predicate(value)
+    if type(answer) is not bool and isawaitable(answer):  # which is truthy, whatever it would have said
+        getattr(answer, "close", lambda: None)()
+        raise UsageError(f"The predicate {show(predicate)} is async. Use a plain function, or `t.score`.")
+    return bool(answer)
+
+
+def show(matcher: Any) -> str:
+    """A matcher on one line, for a message."""
+    if isinstance(matcher, re.Pattern):
+        return shorten(f"/{matcher.pattern!s}/")
+    if isinstance(matcher, Mapping):
+        return shorten("{" + ", ".join(f"{preview(key)}: {show(item)}" for key, item in matcher.items()) + "}")
+    if isinstance(matcher, list | tuple):
+        return shorten("[" + ", ".join(map(show, matcher)) + "]")
+    if callable(matcher):
+        return str(getattr(matcher, "__name__", None) or getattr(matcher, "name", None) or safe_repr(matcher))
+    return "anything" if matcher is UNSET else preview(matcher)
+
+
+def text_has(text: str, wanted: str | re.Pattern[str], ignore_case: bool) -> bool:
+    if isinstance(wanted, re.Pattern):
+        return bool((re.compile(wanted.pattern, wanted.flags | re.I) if ignore_case else wanted).search(text))
+    return wanted.casefold() in text.casefold() if ignore_case else wanted in text
+
+
+def checked_text(wanted: Any) -> str | re.Pattern[str]:
+    """What a text check looks for. A number stands for its digits."""
+    if type(wanted) in (int, float):
+        return str(wanted)
+    if not isinstance(wanted, str | re.Pattern) or wanted == "":
+        problem = "is in every text" if wanted == "" else "is neither"
+        raise UsageError(f"A text check looks for text or a compiled regex, and {show(wanted)} {problem}.")
+    return wanted
+
+
+def checked_count(count: Count) -> Count:
+    if count is None or callable(count) or (type(count) is int and count >= 0):
+        return count
+    raise UsageError(f"`count` is a whole number from 0, or a predicate such as `lambda n: n >= 2`, not {count!r}.")
+
+
+def count_holds(count: Count, seen: int) -> bool:
+    return seen > 0 if count is None else holds(count, seen) if callable(count) else seen == count
+
+
+def counted(count: Count, noun: str) -> str:
+    """Such as "at least 1 call" or "2 calls"."""
+    if count is None:
+        return f"at least 1 {noun}"
+    if callable(count):
+        return f"a number of {noun}s that satisfies {show(count)}"
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,113 @@
+"""Matches a list of steps against the calls that were requested. One call satisfies one step."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+
+from msgspec import UNSET
+
+from sparring.checks.calls import about, fits, listing, near_miss, story
+from sparring.checks.matchers import show
+from sparring.checks.score import Score
+from sparring.checks.steps import Call, checked_name
+from sparring.checks.visibility import need, need_tool
+from sparring.core.errors import UsageError, did_you_mean
+from sparring.core.facts import Facts
+from sparring.core.records import ToolCall
+
+Order = Literal["exact", "in_order", "any_order"]
+_Matching = dict[int, int]
+"""The call that satisfies each step, by index."""
+
+
+def checked_steps(steps: Iterable[str | Call]) -> list[Call]:
+    if isinstance(steps, str | Call):
+        raise UsageError(f"The steps go in a list, such as [{steps!r}].")
+    return [step if isinstance(step, Call) else Call(checked_name(step)) for step in steps]
+
+
+def checked_order(order: Order) -> Order:
+    orders = get_args(Order)
+    if order not in orders:
+        raise UsageError(f"`order` is one of {', '.join(orders)}, not {order!r}.{did_you_mean(str(order), orders)}")
+    return order
+
+
+def trajectory(facts: Facts, steps: Sequence[Call], order: Order, any_status: bool = False) -> Score:
+    if order == "exact" or not steps:
+        need(facts, "tool_requests")
+    for step in steps:
+        need_tool(facts, step.name)
+    return check_trajectory(facts.tool_calls, steps, order, any_status)
+
+
+def check_trajectory(
+    calls: Sequence[ToolCall], steps: Iterable[str | Call], order: Order, any_status: bool = False
+) -> Score:
+    """A step that gives no status matches only a completed call, unless `any_status`."""
+    wanted, status = checked_steps(steps), None if any_status else "completed"
+    match = {"exact": _by_position, "in_order": _subsequence, "any_order": _maximum}[checked_order(order)]
+    matching = match(wanted, calls, status)
+    matched = [calls[index] for index in matching.values()]
+    missing = next((index for index in range(len(wanted)) if index not in matching), None)
+    if missing is None and (order != "exact" or len(calls) == len(wanted)):
+        return Score(1.0, about=about(matched))
+
+    lines = [
+        f"wanted ({order.replace('_', ' ')}): {listing([step.name for step in wanted])}",
+        f"requested: {listing([call.name for call in calls])}",
+    ]
+    if missing is None:
+        matched = [calls[len(wanted)]]
+        lines.append(f"call {len(wanted) + 1} is one too many: {story(matched[0])}")
+    else:
+        step = wanted[missing]
+        arguments = "" if step.input is UNSET else f"({show(step.input)})"
+        lines.append(f"no call is left for step {missing + 1}, {step.name}{arguments}")
+        line, near = near_miss(step, calls, status)
+        lines += [line] * len(near)
+        matched += near
+    return Score(0.0, "\n".join(lines), about=about(matched))
+
+
+def _by_position(steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None) -> _Matching:
+    return {i: i for i, (step, call) in enumerate(zip(steps, calls, strict=False)) if fits(step, call, status)}
+
+
+def _subsequence(steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None) -> _Matching:
+    matching: _Matching = {}
+    for index, call in enumerate(calls):
+        if len(matching) < len(steps) and fits(steps[len(matching)], call, status):
+            matching[len(matching)] = index
+    return matching
+
+
+def _maximum(steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None) -> _Matching:
+    """Bipartite matching by augmenting paths. It stops at the first step that no rearrangement can satisfy."""
+    named: dict[str, list[int]] = {}
+    for index, call in enumerate(calls):
+        named.setdefault(call.name, []).append(index)
+    free = {name: deque(indexes) for name, indexes in named.items()}
+    matching: _Matching = {}
+    holder: dict[int, int] = {}
+
+    for start, step in enumerate(steps):
+        unused = free.get(step.name, deque())
+        wanted_by: dict[int, int] = {}
+        queue = [start]
+        for asking in queue:
+            found = next((index for index in unused if fits(steps[asking], calls[index], status)), None)
+            if found is not None:
+                break
+            for index in named.get(step.name, ()):
+                if index in holder and index not in wanted_by and fits(steps[asking], calls[index], status):
+                    wanted_by[index] = asking
+                    queue.append(holder[index])
+        if found is None:
+            break
+        unused.remove(found)
+        while found is not None:
+            given_up = matching.get(asking)
+            matching[asking], holder[found] = found, asking
+            found, asking = given_up, start if given_up is None else wanted_by[given_up]
+    return matching

@@ -1,0 +1,37 @@
+"""An assertion about something that the target can't see is an error, never a pass."""
+
+from sparring.core.capabilities import MEANINGS, Capability
+from sparring.core.errors import TrialError
+from sparring.core.facts import Facts
+from sparring.core.records import ToolCall
+
+_REPORT = "Have the agent report them through `ctx`, or mark the tools with @sparring.tool."
+_ADVICE: dict[Capability, str] = {
+    "tool_requests": f"No tool calls were reported and no model calls were seen. {_REPORT}",
+    "tool_outcomes": f"A request alone doesn't show a tool's outcome. {_REPORT}",
+    "model_calls": "None was seen in this eval.",
+}
+
+
+def unobservable(capability: Capability) -> TrialError:
+    return TrialError("eval", f"This target can't {MEANINGS[capability]}. {_ADVICE.get(capability, '')}".strip())
+
+
+def need(facts: Facts, capability: Capability) -> None:
+    if capability not in facts.observes:
+        raise unobservable(capability)
+
+
+def need_tool(facts: Facts, name: str) -> None:
+    if "tool_requests" not in facts.observes and name not in facts.watched:
+        raise unobservable("tool_requests")
+
+
+def need_outcome(facts: Facts, call: ToolCall) -> None:
+    """For a claim that a call did not end in some way."""
+    if call.name in facts.watched:
+        return
+    if call.inferred or "tool_outcomes" not in facts.observes:
+        raise unobservable("tool_outcomes")
+    if call.status == "pending" and not facts.parked and facts.turns[-1].status == "completed":
+        raise TrialError("agent", f"The agent finished without saying what became of its call to {call.name}.")
