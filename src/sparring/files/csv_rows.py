@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,7 +16,8 @@ from sparring.files.keys import fold
 from sparring.files.limits import MAX_ROW_CHARACTERS, TOO_LARGE
 
 _DELIMITERS = ",;\t|"
-_ROWS_ABOVE_A_HEADER = 20
+_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_ROWS = 30
 _NAME = re.compile(r"\s*[^\W\d][\w .:\-\[\]()/#]{0,60}\s*")
 
 
@@ -64,8 +66,9 @@ def csv_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
         stray = [cells[index] for index in unnamed if index < len(cells)] + cells[len(names) :]
         if extra := next(filter(str.strip, stray), None):
             problem = (
-                f"the cell {preview(extra, 40)} has no column name in the header on line {header.line}. Name its column,"
-                f" or quote cells that hold {header.delimiter!r}. If line {header.line} is a title, delete it."
+                f"the cell {preview(extra, 40)} has no column name in the header on line {header.line}."
+                f" Name its column, or quote cells that hold {header.delimiter!r}."
+                f" If line {header.line} is a title, delete it."
             )
             yield line, DataError(path, line, problem)
             continue
@@ -104,13 +107,16 @@ def _records(
 
 
 def _find_header(path: Path, file: TextIO) -> _Header | None:
-    """Tries each delimiter. The right one finds a header soonest, and splits it into the most columns."""
-    tables = {
-        each: list(islice(_records(path, file, each, strict=False), _ROWS_ABOVE_A_HEADER)) for each in _DELIMITERS
-    }
-    found = [_Header(*row, each) for each, rows in tables.items() if (row := _row_of_names(rows))]
-    if found:
-        return min(found, key=lambda header: (header.line, -len(header.cells)))
+    """Tries each delimiter on the top of the file. Under the right one, most rows are as wide as the header."""
+    top = StringIO(file.read(_SAMPLE_CHARACTERS))
+    tables = {each: list(islice(_records(path, top, each, strict=False), _SAMPLE_ROWS)) for each in _DELIMITERS}
+
+    def fit(header: _Header) -> tuple[int, int]:
+        width = len(header.cells)
+        return sum(len(cells) == width for _, cells in tables[header.delimiter]), width
+
+    if found := [_Header(*row, each) for each, rows in tables.items() if (row := _row_of_names(rows))]:
+        return max(found, key=fit)
     one_column = "\t" if path.suffix.lower() == ".tsv" else ","
     return _Header(*tables[one_column][0], one_column) if tables[one_column] else None
 

@@ -28,11 +28,14 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
 def scan_rows(path: Path, holds_text: Callable[[str], bool] = lambda key: False) -> Iterator[tuple[int, Any]]:
     """Like `read_rows`, but where reading can go on past a bad row, it yields a `DataError` in that row's place.
 
-    YAML's unquoted values are left as written under the keys for which `holds_text` is true.
+    Under the keys for which `holds_text` is true, an unquoted YAML value always prints back as it was written.
     """
     check_readable(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
+            if file.read(3) == "```":
+                raise DataError(path, 1, "this is a Markdown code fence. Remove it, and the one at the end.")
+            file.seek(0)
             rows = _parse(path, file, holds_text)
             if (first := next(rows, None)) is None:
                 raise DataError(path, None, "there are no rows in this file.")

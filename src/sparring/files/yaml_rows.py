@@ -12,7 +12,7 @@ import yaml
 from msgspec import Struct
 
 from sparring.core.errors import DataError
-from sparring.core.values import MAX_DEPTH, preview, snapshot
+from sparring.core.values import MAX_DEPTH, as_text, preview, snapshot
 from sparring.files.keys import key_of_rows, repeated
 from sparring.files.limits import MAX_ALIASED_VALUES, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, whole_text
 
@@ -73,7 +73,7 @@ def _rows(path: Path, documents: list[_Node]) -> list[_Node]:
     return [row for row in rows if row.value is not None]
 
 
-def plain_value(text: str) -> Any:
+def _plain_value(text: str) -> Any:
     """What an unquoted scalar means. A number must print back as written, so `007` and `1.10` stay text."""
     if text in _BOOLEANS:
         return _BOOLEANS[text]
@@ -101,18 +101,17 @@ class _Builder:
         return [node for node in nodes if node.value is not None]
 
     def invalid(self, error: yaml.MarkedYAMLError) -> DataError:
-        mark = error.problem_mark or error.context_mark
-        start = self.text.rfind("\n", 0, mark.index) + 1 if mark else 0
+        at, line = (error.problem_mark.index, error.problem_mark.line + 1) if error.problem_mark else (0, None)
+        if "nesting depth" in str(error.problem):  # PyYAML's scanner reads ahead, so its own limit can come first
+            return DataError(self.path, line, TOO_DEEP)
+        start = self.text.rfind("\n", 0, at) + 1
         source = self.text[start : start + 80].partition("\n")[0]
-        tabbed = "\t" in source.removesuffix(source.lstrip())
-        fix = (
-            "Indent with spaces, not tabs."
-            if tabbed
-            else "Check the indentation, and quote text with : [ { or ' in it."
-        )
-        return DataError(
-            self.path, mark.line + 1 if mark else None, f"invalid YAML in {source!r}: {error.problem}. {fix}"
-        )
+        fix = "Check the indentation, and quote text that has : [ { or ' in it."
+        if "\t" in source.removesuffix(source.lstrip()):
+            fix = "Indent with spaces, not tabs."
+        elif "\xa0" in self.text[max(start - 200, 0) : start + 80]:
+            fix = "Replace the no-break spaces on or above this line with plain ones."
+        return DataError(self.path, line, f"invalid YAML in {source!r}: {error.problem}. {fix}")
 
     def refuse(self, event: Any, problem: str) -> DataError:
         return DataError(self.path, event.start_mark.line + 1, problem)
@@ -147,10 +146,11 @@ class _Builder:
                 ) from None
         if event.style:
             return written
-        value = None if written in _NULLS else written if text else plain_value(written)
-        if (type(value) is str or not written) and (
-            cut := (_CUT_AT_A_WORD if text and written else _CUT_AT_A_NUMBER).match(self.text, event.end_mark.index)
-        ):
+        value = None if written in _NULLS else _plain_value(written)
+        if text and value is not None and as_text(value) != written:
+            value = written
+        cut_short = _CUT_AT_A_WORD if text else _CUT_AT_A_NUMBER
+        if (type(value) is str or not written) and (cut := cut_short.match(self.text, event.end_mark.index)):
             raise self.refuse(event, f"YAML drops {cut[1]!r} as a comment. {_QUOTE} If not, put a space after the #.")
         return value
 
