@@ -1,0 +1,157 @@
+"""The description of a remote agent, which the flags and the config both build. It imports nothing heavy."""
+
+import os
+import re
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from msgspec import Struct
+
+from sparring.core.errors import UsageError, did_you_mean
+from sparring.core.values import preview
+from sparring.targets.protocol import Target
+
+PROTOCOLS = {
+    "http": ("sparring.targets.http", "HttpTarget"),
+    "agentcore": ("sparring.targets.agentcore", "AgentCoreTarget"),
+    "eve": ("sparring.targets.eve", "EveTarget"),
+    "ag-ui": ("sparring.targets.ag_ui", "AgUiTarget"),
+    "openai": ("sparring.targets.openai_chat", "OpenAIChatTarget"),
+}
+
+# An option that its protocol would ignore is an error, because the user believes that it is in force.
+_ONLY_FOR = {
+    "payload_template": ("http", "agentcore"),
+    "response_path": ("http", "agentcore"),
+    "tool_calls_path": ("http", "agentcore"),
+    "qualifier": ("agentcore",),
+    "user_id": ("agentcore",),
+    "region": ("agentcore",),
+    "model": ("openai",),
+}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential|bypass|signature|^sig$|^code$", re.I)
+_LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+~-]{16,}")
+_SHORTEST_SECRET = 6  # anything shorter would be blanked out of ordinary words
+
+
+class Http(Struct, frozen=True):
+    """An agent behind a URL, or a hosted AgentCore runtime. Each option has a flag of the same name."""
+
+    url: str
+    """A URL, in which `{port}` is the port chosen for `serve`; or a runtime's ARN or id."""
+    protocol: str | None = None
+    """One of `PROTOCOLS`. Until set, it is "agentcore" for an ARN and "http" for a URL."""
+    payload_template: Any = None
+    """JSON text, or the data itself."""
+    headers: Mapping[str, str] = {}
+    bearer_token: str | None = None
+    bearer_token_env: str | None = None
+    """The name of the environment variable that holds the token."""
+    response_path: str | None = None
+    tool_calls_path: str | None = None
+    qualifier: str | None = None
+    user_id: str | None = None
+    region: str | None = None
+    model: str | None = None
+    read_timeout: float | None = None
+    """The seconds of silence after which a turn fails. Until set, only the eval's timeout applies."""
+    max_reply_mb: float = 32
+    serve: str | None = None
+    """A shell command that starts the agent's server."""
+    serve_timeout: float = 60
+    model_proxy: bool = True
+    """Whether a served agent's model calls go through Sparring."""
+
+    def __post_init__(self) -> None:
+        protocol = self.speaks
+        if protocol not in PROTOCOLS:
+            raise UsageError(
+                f"The protocol {protocol!r} isn't one of {', '.join(PROTOCOLS)}.{did_you_mean(protocol, PROTOCOLS)}"
+            )
+        for option, protocols in _ONLY_FOR.items():
+            if getattr(self, option) is not None and protocol not in protocols:
+                raise UsageError(
+                    f"{_flag(option)} is for the protocol {' or '.join(protocols)}, and this target speaks {protocol}."
+                )
+        for option in ("read_timeout", "max_reply_mb", "serve_timeout"):
+            value = getattr(self, option)
+            if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
+                raise UsageError(f"{_flag(option)} must be a number above 0, not {preview(value)}.")
+        if self.bearer_token is not None and self.bearer_token_env is not None:
+            raise UsageError("Give --bearer-token or --bearer-token-env, not both.")
+        check_headers(self.headers)
+
+    def __repr__(self) -> str:
+        return f"Http({public_url(self.url)!r}, protocol={self.speaks!r})"
+
+    @property
+    def speaks(self) -> str:
+        return self.protocol or ("agentcore" if self.url.startswith("arn:") else "http")
+
+    def token(self) -> str | None:
+        """The bearer token, if one was asked for."""
+        name = self.bearer_token_env
+        token = self.bearer_token if name is None else os.environ.get(name, "")
+        if token is not None and not token.strip():
+            raise UsageError(
+                "The bearer token is empty."
+                if name is None
+                else "The variable that --bearer-token-env names is unset or empty. Give its name, without a $."
+            )
+        return token and token.strip().removeprefix("Bearer ")
+
+    def secrets(self) -> set[str]:
+        """The values that must reach no file."""
+        token = self.bearer_token or os.environ.get(self.bearer_token_env or "", "")
+        found = credentials({"token": token}) | credentials(self.headers)
+        if "://" in self.url:
+            user, _, _ = self.url.split("://")[1].partition("/")[0].rpartition("@")
+            password = user.partition(":")[2] or user
+            found |= credentials({"password": password, "unquoted password": unquote(password)})
+            found |= credentials(dict(parse_qsl(self.url.partition("?")[2])))
+        return found
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def credentials(named: Mapping[str, str]) -> set[str]:
+    """The values of the headers or parameters that are named or shaped like a key, with and without a scheme."""
+    values = [v.strip() for name, v in named.items() if _CREDENTIAL_NAME.search(name) or _LOOKS_RANDOM.fullmatch(v)]
+    return {part for value in values for part in (value, value.rpartition(" ")[2]) if len(part) >= _SHORTEST_SECRET}
+
+
+def public_url(url: str) -> str:
+    """A URL without the places where credentials are put: its user, its password and its query."""
+    return re.sub(r"(?<=://)[^/]*@", "", url.partition("?")[0], count=1)
+
+
+def check_headers(headers: Mapping[str, str]) -> None:
+    """No message quotes a value, which may be a secret."""
+    if not isinstance(headers, Mapping):
+        raise UsageError('Headers must be a dict of names and values, such as {"X-Tenant": "acme"}.')
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise UsageError(f"{preview(name, 20)} is no header name. Use letters, digits and dashes.")
+        if not isinstance(value, str) or _UNSENDABLE.search(value):
+            raise UsageError(f"The value of the header {name} must be one line of text.")
+
+
+def parse_headers(lines: list[str] | tuple[str, ...]) -> dict[str, str]:
+    """The values of `--header`."""
+    if not all(":" in line for line in lines):
+        raise UsageError("A --header has no colon. Write it as 'Name: value'.")
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def remote_target(spec: Http) -> Target:
+    """The target for `spec`, made without any I/O."""
+    hosted = spec.speaks == "agentcore" and "://" not in spec.url
+    module, name = ("sparring.targets.agentcore_hosted", "HostedRuntime") if hosted else PROTOCOLS[spec.speaks]
+    target: Target = getattr(import_module(module), name)(spec)
+    return target
