@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -52,10 +52,10 @@ def jsonl_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
         yield number, _row(path, number, text)
 
 
-def json_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
+def json_rows(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
     text = whole_text(path, file)
     line, counted = 1, 0
-    for start, end in _row_spans(path, text):
+    for start, end in _row_spans(path, text, holds_text):
         line += text.count("\n", counted, start)
         counted = start
         if end - start > MAX_ROW_CHARACTERS:
@@ -106,7 +106,7 @@ def _invalid(error: json.JSONDecodeError) -> str:
     return f"invalid JSON at column {error.colno}, near {around!r}: {error.msg.removesuffix(' at')}.{fix}"
 
 
-def _row_spans(path: Path, text: str) -> list[tuple[int, int]]:
+def _row_spans(path: Path, text: str, holds_text: Callable[[str], bool]) -> list[tuple[int, int]]:
     """Where each row starts and ends: in a list, in a list under a key such as "scenarios", or one after another."""
     documents = list(_spans(path, text, 0, len(text), _SPACE))
     if len(documents) != 1:
@@ -114,13 +114,9 @@ def _row_spans(path: Path, text: str) -> list[tuple[int, int]]:
     start, end = documents[0]
     if text[start] == "{":
         parts = list(_spans(path, text, start + 1, end - 1, _SEPARATORS))
-        lists = [
-            (json.loads(text[slice(*key)]), value)
-            for key, value in zip(parts[::2], parts[1::2], strict=True)
-            if text[value[0]] == "["
-        ]
-        if key := key_of_rows(path, (key for key, _ in lists)):
-            start, end = dict(lists)[key]
+        members = [(json.loads(text[slice(*key)]), span) for key, span in zip(parts[::2], parts[1::2], strict=True)]
+        if key := key_of_rows(path, [(key, text[span[0]] == "[") for key, span in members], holds_text):
+            start, end = next(span for name, span in members if name == key and text[span[0]] == "[")
     return list(_spans(path, text, start + 1, end - 1, _SEPARATORS)) if text[start] == "[" else documents
 
 

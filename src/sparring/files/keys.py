@@ -1,6 +1,6 @@
 """Keys and column names as people type them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,9 +15,13 @@ def fold(key: str) -> str:
     return "".join(filter(str.isalnum, key.casefold())) or key
 
 
-def key_of_rows(path: Path, lists: Iterable[str]) -> str | None:
-    """Which of a document's lists holds its rows. None means that the document is itself one row."""
-    found = [key for key in lists if fold(key) in ROW_LISTS]
+def key_of_rows(path: Path, keys: Sequence[tuple[str, bool]], holds_text: Callable[[str], bool]) -> str | None:
+    """Which of a document's keys, each given with whether it has a list, holds the rows. None: it is itself a row."""
+    found = [key for key, listed in keys if listed and fold(key) in ROW_LISTS]
+    if found and (stray := next((key for key, _ in keys if holds_text(key)), None)):
+        raise DataError(
+            path, None, f"{stray!r} stands beside {found[0]!r}, so no row would get it. Put it in the rows."
+        )
     if len(found) > 1:
         raise DataError(path, None, f"both {found[0]!r} and {found[1]!r} could hold the rows. Keep one list.")
     return found[0] if found else None

@@ -30,10 +30,10 @@ def load(path: str | os.PathLike[str]) -> Rows:
 def beside_caller(path: str | os.PathLike[str]) -> Path:
     """A data file's path, as meant by the code that called this function's caller."""
     given = Path(path).expanduser()
-    caller = sys._getframe(2).f_globals.get("__file__")
-    found = (Path(caller).parent / given if caller else given).absolute()
+    folder = Path(sys._getframe(2).f_globals.get("__file__") or "").parent
+    found = (folder / given).absolute()
     if given.is_file() and not found.exists():
-        meant = os.path.relpath(given, Path(caller).parent)
+        meant = os.path.relpath(given, folder)
         raise DataError(
             found, None, f"there is no such file. A relative path starts at the calling file: use {meant!r}."
         )

@@ -28,7 +28,8 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
 def scan_rows(path: Path, holds_text: Callable[[str], bool] = lambda key: False) -> Iterator[tuple[int, Any]]:
     """Like `read_rows`, but where reading can go on past a bad row, it yields a `DataError` in that row's place.
 
-    Under the keys for which `holds_text` is true, an unquoted YAML value always prints back as it was written.
+    `holds_text` names the keys of a row's text. Under them an unquoted YAML value always prints back as it was
+    written, and they may not stand outside the list of rows.
     """
     check_readable(path)
     try:
@@ -67,4 +68,4 @@ def _parse(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> Itera
         return csv_rows(path, file)
     from sparring.files.json_rows import json_rows, jsonl_rows
 
-    return jsonl_rows(path, file) if format == "jsonl" else json_rows(path, file)
+    return jsonl_rows(path, file) if format == "jsonl" else json_rows(path, file, holds_text)

@@ -52,7 +52,7 @@ class _Node(Struct, gc=False):
 
 def yaml_rows(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
     builder = _Builder(path, whole_text(path, file), holds_text)
-    for row in _rows(path, builder.documents()):
+    for row in _rows(path, builder.documents(), holds_text):
         if row.characters > MAX_ROW_CHARACTERS:
             raise DataError(path, row.line, TOO_LARGE)
         if row.depth > MAX_DEPTH:
@@ -61,11 +61,12 @@ def yaml_rows(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> It
         yield row.line, snapshot(row.value) if builder.aliased else row.value
 
 
-def _rows(path: Path, documents: list[_Node]) -> list[_Node]:
+def _rows(path: Path, documents: list[_Node], holds_text: Callable[[str], bool]) -> list[_Node]:
     if len(documents) == 1 and isinstance(documents[0].value, dict):
-        lists = {str(key): part for key, part in (documents[0].parts or {}).items() if isinstance(part.value, list)}
-        if key := key_of_rows(path, lists):
-            documents = [lists[key]]
+        parts = documents[0].parts or {}
+        keys = [(str(key), isinstance(part.value, list)) for key, part in parts.items()]
+        if key := key_of_rows(path, keys, holds_text):
+            documents = [parts[key]]
     rows: list[_Node] = []
     for document in documents:
         listed = isinstance(document.value, list) and document.parts is not None
@@ -101,7 +102,8 @@ class _Builder:
         return [node for node in nodes if node.value is not None]
 
     def invalid(self, error: yaml.MarkedYAMLError) -> DataError:
-        at, line = (error.problem_mark.index, error.problem_mark.line + 1) if error.problem_mark else (0, None)
+        mark = error.problem_mark
+        at, line = (mark.index, mark.line + 1) if mark else (0, None)
         if "nesting depth" in str(error.problem):  # PyYAML's scanner reads ahead, so its own limit can come first
             return DataError(self.path, line, TOO_DEEP)
         start = self.text.rfind("\n", 0, at) + 1
