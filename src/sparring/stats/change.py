@@ -1,0 +1,136 @@
+"""Whether the same evals pass more or less often in one run than in another.
+
+The evals are held fixed, and only their trials count as chance. A paired t-test would treat the evals as a sample too,
+and could then say nothing about a suite of one, or about one eval in ten that stopped working.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import comb, erfc, sqrt
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from sparring.stats.intervals import Estimate, Z
+
+Direction = Literal["regressed", "improved", "no detectable change"]
+
+_Z_POWER = 0.8416212335729143
+"""The normal distribution's 80th percentile."""
+_COLLAPSE_RISK = 0.005
+"""The most that testing every eval alone may add to the chance of a false alarm."""
+
+
+class Pair(NamedTuple):
+    """One eval in both runs."""
+
+    base_passes: int
+    base_trials: int
+    new_passes: int
+    new_trials: int
+
+    @property
+    def difference(self) -> float:
+        return self.new_passes / self.new_trials - self.base_passes / self.base_trials
+
+    @property
+    def step(self) -> float:
+        """How far the difference moves when a pass and a failure swap runs."""
+        return 1 / self.base_trials + 1 / self.new_trials
+
+
+class Change(Struct, frozen=True):
+    """The mean pass rate of some evals in two runs. Each eval weighs the same, however many trials it had."""
+
+    evals: int
+    base: float
+    new: float
+    difference: Estimate
+    direction: Direction
+    """Where the whole interval lies."""
+    p_value: float
+    """Two-sided, and below 0.05 exactly when the interval leaves out zero."""
+    detectable: float | None
+    """The fall that runs of this size find at least 80% of the time; None if they would miss even a fall to zero."""
+
+
+def change(evals_by_pair: Mapping[Pair, int]) -> Change:
+    """The Cochran-Mantel-Haenszel test with a continuity correction, which with one trial a side is McNemar's."""
+    evals = sum(evals_by_pair.values())
+    base = sum(pair.base_passes / pair.base_trials * count for pair, count in evals_by_pair.items()) / evals
+    new = sum(pair.new_passes / pair.new_trials * count for pair, count in evals_by_pair.items()) / evals
+    noise = _noise(evals_by_pair)
+    difference = noise.around(new - base)
+    direction: Direction = (
+        "regressed" if difference.high < 0 else "improved" if difference.low > 0 else "no detectable change"
+    )
+    excess = abs(new - base) - noise.correction
+    p_value = erfc(excess / sqrt(2 * noise.variance)) if excess > 0 else 1.0
+
+    all_failing: Counter[Pair] = Counter()
+    for pair, count in evals_by_pair.items():
+        all_failing[pair._replace(new_passes=0)] += count
+    sensitive = direction == "regressed" or _noise(all_failing).around(-base).high < 0
+    detectable = min(noise.reach(Z + _Z_POWER, 0.0), base) if sensitive else None
+    return Change(evals, base, new, difference, direction, p_value, detectable)
+
+
+def collapsed(pair: Pair, evals: int) -> bool:
+    """Whether one eval fell too far for chance, even as the worst of `evals`. In a large suite the mean would hide it.
+
+    This is Fisher's exact test with Bonferroni's correction.
+    """
+    passes = pair.base_passes + pair.new_passes
+    ways = sum(comb(pair.new_trials, new) * comb(pair.base_trials, passes - new) for new in range(pair.new_passes + 1))
+    return ways / comb(pair.base_trials + pair.new_trials, passes) <= _COLLAPSE_RISK / evals
+
+
+class _Noise(Struct, frozen=True):
+    """What chance does to the mean difference."""
+
+    variance: float
+    correction: float
+    """Half the step between the values that it can take."""
+    growth: float
+    """The variance that comes with a unit of change, since a change is made of trials that differ."""
+
+    def around(self, difference: float) -> Estimate:
+        """Up to zero this is the test's own margin. Past that, or away from it, it allows for trials that might have
+        differed and didn't, so that two runs with no failure don't claim to be exactly alike."""
+        size = abs(difference)
+        near, far = size - self.reach(Z, size), min(size + self.reach(Z, 0.0), 1.0)
+        near = max(near, -1.0)
+        return Estimate(difference, near, far) if difference >= 0 else Estimate(difference, -far, -near)
+
+    def reach(self, z: float, free: float) -> float:
+        """The distance that is `z` standard errors, where the variance grows over all of it but the first `free`."""
+        plain = self.correction + z * sqrt(self.variance)
+        if plain < free:
+            return plain
+        half = z**2 * self.growth / 2
+        return self.correction + half + sqrt(half**2 + z**2 * (self.variance + self.growth * (self.correction - free)))
+
+
+def _noise(evals_by_pair: Mapping[Pair, int]) -> _Noise:
+    evals = sum(evals_by_pair.values())
+    pooled = sum(_pooled_variance(pair) * count for pair, count in evals_by_pair.items())
+    apart = sum(_variance_apart(pair) * count for pair, count in evals_by_pair.items())
+    step = max((pair.step for pair in evals_by_pair if _pooled_variance(pair)), default=0.0)
+    growth = sum(count / min(pair.base_trials, pair.new_trials) for pair, count in evals_by_pair.items())
+    return _Noise(max(pooled, apart) / evals**2, step / 2 / evals, growth / evals**2)
+
+
+def _pooled_variance(pair: Pair) -> float:
+    """Of the pair's difference, if its trials were dealt to the two runs at random."""
+    passes, trials = pair.base_passes + pair.new_passes, pair.base_trials + pair.new_trials
+    return passes * (trials - passes) / (trials * (trials - 1)) * pair.step
+
+
+def _variance_apart(pair: Pair) -> float:
+    """With unequal trials, pooling lets a steady long run hide the noise of a short one. This doesn't."""
+    if pair.base_trials == pair.new_trials:
+        return _pooled_variance(pair)
+    if min(pair.base_trials, pair.new_trials) == 1:
+        return pair.difference**2
+    sides = (pair.base_passes, pair.base_trials), (pair.new_passes, pair.new_trials)
+    return sum(passes * (trials - passes) / (trials**2 * (trials - 1)) for passes, trials in sides)
