@@ -1,0 +1,111 @@
+"""Measures a judge against cases that already have labels."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from sparring.core.errors import TrialError
+from sparring.judging.asking import ask
+from sparring.judging.questions import Question
+from sparring.judging.settings import Judge
+from sparring.stats.agreement import Confusion, agreement, best_threshold, confusion, kappa
+from sparring.stats.intervals import Estimate, pass_rate
+
+
+class LabelledCase(Struct, frozen=True):
+    id: str
+    line: int
+    label: bool
+    """Whether the case deserves to pass."""
+    state: Any
+
+
+class Judgement(Struct, frozen=True):
+    """What the judge made of one case: a score, or an error."""
+
+    id: str
+    line: int
+    label: bool
+    score: float | None = None
+    answer: Any = None
+    reason: str | None = None
+    error: str | None = None
+
+
+class BestThreshold(Struct, frozen=True):
+    threshold: float
+    agreement: Estimate | None
+    kappa: Estimate | None
+    confusion: Confusion
+
+
+class Calibration(Struct, frozen=True):
+    """The field names are the keys of `--json`."""
+
+    judge: str
+    threshold: float
+    cases: int
+    judged: int
+    agreed: int
+    agreement: Estimate | None
+    """Over every case: one that errored is not an agreement."""
+    kappa: Estimate | None
+    """Over the cases that were judged, as are the figures below."""
+    confusion: Confusion
+    best_threshold: BestThreshold | None
+    disagreements: list[Judgement]
+    errors: list[Judgement]
+
+
+async def judge_cases(
+    judge: Judge, question: Question, cases: Iterator[LabelledCase], max_concurrency: int, timeout: float
+) -> list[Judgement]:
+    """In the order of the cases, of which only those being judged are held in memory."""
+    judgements: list[tuple[int, Judgement]] = []
+    numbered = enumerate(cases)
+
+    async def work() -> None:
+        for number, case in numbered:
+            judgements.append((number, await _judge_case(judge, question, case, timeout)))
+
+    await asyncio.gather(*(work() for _ in range(max_concurrency)))
+    return [judgement for _, judgement in sorted(judgements)]
+
+
+async def _judge_case(judge: Judge, question: Question, case: LabelledCase, timeout: float) -> Judgement:
+    try:
+        async with asyncio.timeout(timeout):
+            score = (await ask(judge, {"": question}, case.state))[""]
+    except TrialError as error:
+        return Judgement(case.id, case.line, case.label, error=str(error))
+    except TimeoutError:
+        return Judgement(case.id, case.line, case.label, error=f"The judge gave no answer within {timeout:g} s.")
+    said = score.metadata or {}
+    return Judgement(case.id, case.line, case.label, score.score, said["answer"], said["reason"])
+
+
+def summarise(judge: Judge, judgements: list[Judgement], threshold: float) -> Calibration:
+    scored = [(judgement, judgement.score) for judgement in judgements if judgement.score is not None]
+    matrix = confusion((judgement.label, score >= threshold) for judgement, score in scored)
+    return Calibration(
+        judge=judge.name,
+        threshold=threshold,
+        cases=len(judgements),
+        judged=matrix.total,
+        agreed=matrix.agreed,
+        agreement=pass_rate(matrix.agreed, len(judgements)),
+        kappa=kappa(matrix),
+        confusion=matrix,
+        best_threshold=_best((judgement.label, score) for judgement, score in scored),
+        disagreements=[judgement for judgement, score in scored if judgement.label != (score >= threshold)],
+        errors=[judgement for judgement in judgements if judgement.error is not None],
+    )
+
+
+def _best(cases: Iterable[tuple[bool, float]]) -> BestThreshold | None:
+    if best := best_threshold(cases):
+        threshold, matrix = best
+        return BestThreshold(threshold, agreement(matrix), kappa(matrix), matrix)
+    return None

@@ -1,0 +1,80 @@
+"""The local evaluators, under AgentCore's names, and two that grade a dataset's ground truth by default."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sparring.checks.trajectory import Order
+from sparring.core.errors import UsageError, did_you_mean
+from sparring.judging.questions import Question
+
+_PREFIX = "Builtin."
+_ORDERS: dict[str, Order] = {"ExactOrder": "exact", "InOrder": "in_order", "AnyOrder": "any_order"}
+
+
+class GroundTruth(Struct, frozen=True):
+    assertions: Sequence[str] = ()
+    expected_responses: Sequence[Any] = ()
+    """One for each message that the user sent, or None."""
+    expected_trajectory: Sequence[str] | None = None
+
+
+class Rubric(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    question: str = ""
+    scale: list[tuple[str, float, str]] = []
+    """Each answer, its score and its meaning."""
+
+    def as_question(self) -> Question:
+        meanings = {answer: meaning for answer, _, meaning in self.scale}
+        return Question("choice", self.question, meanings, {answer: score for answer, score, _ in self.scale})
+
+
+class Evaluator(Rubric, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str = ""
+    level: Literal["session", "turn", "tool", "skill", "assertion", "trajectory"]
+    """What each of its results is about."""
+    reads: Literal["assertions", "expected_responses", "expected_trajectory"] | None = None
+    with_truth: Rubric | None = None
+    shows: frozenset[Literal["setup", "aftermath"]] = frozenset()
+    tracked_only: bool = False
+    order: Order = "in_order"
+
+    @property
+    def needs_truth(self) -> bool:
+        """It grades nothing without ground truth."""
+        return not self.question
+
+    @property
+    def needs_judge(self) -> bool:
+        return self.level != "trajectory"
+
+
+def find_evaluator(name: str) -> Evaluator:
+    known = _evaluators()
+    if name in known:
+        return known[name]
+    # The shared prefix would make every name look near.
+    bare = did_you_mean(str(name).removeprefix(_PREFIX), [key.removeprefix(_PREFIX) for key in known if "." in key])
+    guess = bare.replace(" '", f" '{_PREFIX}", 1) or f" The evaluators are {', '.join(known)}."
+    raise UsageError(f"There is no evaluator named {name!r}.{guess}")
+
+
+def evaluator_names() -> list[str]:
+    return list(_evaluators())
+
+
+@cache
+def _evaluators() -> dict[str, Evaluator]:
+    rubrics = files("sparring.judging").joinpath("rubrics.toml").read_bytes()
+    found = msgspec.toml.decode(rubrics, type=dict[str, Evaluator])
+    for words, order in _ORDERS.items():
+        matcher = Evaluator(level="trajectory", reads="expected_trajectory", order=order)
+        found[f"{_PREFIX}Trajectory{words}Match"] = matcher
+    found["expected_response"] = replace(found["Builtin.Correctness"], question="", scale=[])
+    found["assertions"] = Evaluator(level="assertion", reads="assertions")
+    return {name: replace(evaluator, name=name) for name, evaluator in found.items()}

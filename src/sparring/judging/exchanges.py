@@ -1,0 +1,113 @@
+"""A conversation as a judge is shown it. Nothing here differs between runs: no ids and no times."""
+
+from operator import itemgetter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sparring.core.events import Event
+from sparring.core.facts import Facts
+from sparring.core.records import SubagentCall, ToolCall, TurnRecord
+
+_UNSEEN_TOOLS = "This agent's tool calls couldn't be observed, so it may have made calls that aren't shown."
+_INFERRED = "this result went back to the model, and only the result shows whether the tool succeeded"
+
+
+class Exchange(Struct, gc=False):
+    """One message from the user and all that came of it, across any approvals and questions on the way."""
+
+    input: Any
+    about: tuple[str, int]
+    """Its first event, as a session id and an index."""
+    output: Any = None
+    steps: list[dict[str, Any] | ToolCall] = []
+    """What came before the output, in order."""
+    model_call: dict[str, Any] | None = None
+    """The agent's last `model.call`, which holds its system prompt and its tools."""
+
+    def shown(self) -> dict[str, Any]:
+        steps = {"steps": [shown_step(step) for step in self.steps]} if self.steps else {}
+        return {"input": self.input, **steps, "output": self.output}
+
+
+def shown_step(step: dict[str, Any] | ToolCall) -> dict[str, Any]:
+    if isinstance(step, dict):
+        return step
+    shown = {
+        "subagent" if isinstance(step, SubagentCall) else "tool": step.name,
+        "called_by_subagent": step.subagent,
+        "arguments": step.input,
+        "status": _INFERRED if step.inferred and step.status == "completed" else step.status,
+        "result": step.output,
+        "error": step.error,
+    }
+    return {key: value for key, value in shown.items() if value is not None}
+
+
+def visibility(facts: Facts) -> dict[str, str]:
+    """Tells a judge whether no tool calls means none."""
+    return {"tool_calls": "All are shown in the steps." if "tool_requests" in facts.observes else _UNSEEN_TOOLS}
+
+
+def conversation_state(facts: Facts) -> dict[str, Any]:
+    return {"conversation": [exchange.shown() for exchange in exchanges(facts)], **visibility(facts)}
+
+
+def exchange_of(session: Facts, turn_index: int) -> Exchange:
+    """The exchange that one of a session's turns belongs to, as far as that turn."""
+    first, after = turn_index, session.turns[turn_index + 1 : turn_index + 2]
+    while first and session.turns[first].input is None:
+        first -= 1
+    events = session.events[session.turns[first].event_index : after[0].event_index if after else None]
+    return exchanges(replace(session, events=events, turns=session.turns[first : turn_index + 1]))[-1]
+
+
+def exchanges(facts: Facts) -> list[Exchange]:
+    calls: dict[tuple[str, int], list[ToolCall]] = {}
+    for call in (*facts.tool_calls, *facts.subagent_calls):
+        calls.setdefault((call.session_id, call.turn_index), []).append(call)
+    found: list[Exchange] = []
+    latest: dict[str, Exchange] = {}
+    for turn, events in zip(facts.turns, _by_turn(facts.events), strict=True):
+        if turn.input is not None or turn.session_id not in latest:
+            latest[turn.session_id] = Exchange(turn.input, (turn.session_id, turn.event_index))
+            found.append(latest[turn.session_id])
+        _add_turn(latest[turn.session_id], turn, events, calls.get((turn.session_id, turn.index), []))
+    return found
+
+
+def _by_turn(events: list[Event]) -> list[list[Event]]:
+    turns: list[list[Event]] = []
+    for event in events:
+        if event.type == "turn.started":
+            turns.append([])
+        if turns:
+            turns[-1].append(event)
+    return turns
+
+
+def _add_turn(exchange: Exchange, turn: TurnRecord, events: list[Event], calls: list[ToolCall]) -> None:
+    placed: list[tuple[int, Any]] = [(call.event_index, call) for call in calls]
+    for index, event in enumerate(events, turn.event_index):
+        if event.type == "model.call" and event.owner is None:
+            exchange.model_call = event.data
+        elif step := _spoken(event):
+            placed.append((index, step))
+    steps = [step for _, step in sorted(placed, key=itemgetter(0))]
+    if turn.output is not None:
+        exchange.output = turn.output
+    if turn.status != "waiting" and steps and steps[-1] == {"agent_said": turn.output}:
+        steps.pop()
+    exchange.steps += steps
+
+
+def _spoken(event: Event) -> dict[str, Any] | None:
+    data = event.data
+    if event.type == "message" and event.owner is None:
+        return {"agent_said": data["text"]}
+    if event.type == "input.requested":
+        return {"agent_asked_to_run": data["tool"]} if data["kind"] == "approval" else {"agent_asked": data["prompt"]}
+    if event.type == "input.resolved" and not data["withdrawn"]:
+        return {"user_answered": ": ".join(filter(None, (data["option_id"], data["text"])))}
+    return None

@@ -1,0 +1,34 @@
+"""One request to the model that judges or plays the user."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+
+class JudgeRequest(Struct, frozen=True):
+    """What your own judge function is given. It returns an answer that fits `schema`, as a dict or as JSON text."""
+
+    role: Literal["judge", "simulator"]
+    instructions: str
+    """The system prompt. None of the agent's text is in it."""
+    state: Any
+    """What is judged, or the conversation so far, as JSON data."""
+    schema: dict[str, Any]
+    options: Mapping[str, Any]
+
+    @property
+    def prompt(self) -> str:
+        """`state` as the user message.
+
+        Every "<" is written as its JSON escape. So nothing inside can close the tag or spell a model's control token,
+        and the delimiter needn't be random, which would keep the request from ever replaying.
+        """
+        data = msgspec.json.format(msgspec.json.encode(self.state), indent=0).decode().replace("<", "\\u003c")
+        return f"<data>\n{data}\n</data>"
+
+
+def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    """In the form that providers' strict modes take: every key required, and no other."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
