@@ -1,0 +1,145 @@
+"""Turns model calls into events, so that an agent's tool calls can be checked with no instrumentation."""
+
+from threading import Lock
+from typing import Any
+
+from msgspec import Struct
+
+from sparring.core.log import SessionLog
+from sparring.core.records import Usage
+from sparring.traffic.codecs import Message, ModelReply, ModelRequest, ToolRequest, read_tools
+from sparring.traffic.codecs.calls import read_item, read_system
+from sparring.traffic.codecs.reading import parsed
+from sparring.traffic.codecs.records import Json
+from sparring.traffic.open_calls import OpenCalls
+from sparring.traffic.prices import cost_of
+
+
+class _Sent(Struct, gc=False):
+    """A request's conversation, as it was sent and as messages."""
+
+    format: str = ""
+    items: list[Any] = []
+    messages: list[Message] = []
+    """Without the instructions that some formats keep apart."""
+    ends: list[int] = []
+    """For each item, how many messages it and those before it came to."""
+
+
+class _Session:
+    """What one session's traffic has shown so far."""
+
+    def __init__(self, log: SessionLog) -> None:
+        self.log = log
+        self.lock = Lock()
+        self.system: list[Message] = []
+        self.tools: list[Json] = []
+        self.open_calls = OpenCalls()
+        self._last = _Sent()
+
+    def send(self, request: ModelRequest, owner: str | None) -> list[Message]:
+        """Reads only what follows the part shared with the last request, whose messages the events then share too."""
+        items, last = request.history, self._last
+        shared = _shared(items, last.items) if last.format == request.codec.name else 0
+        old = last.ends[shared - 1] if shared else 0
+        messages, ends = last.messages[:old], last.ends[:shared]
+        for item in items[shared:]:
+            messages += read_item(request, item)
+            ends.append(len(messages))
+        self._last = _Sent(request.codec.name, items, messages, ends)
+        if (system := read_system(request)) != self.system:
+            self.system = system
+        if (tools := read_tools(request)) != self.tools:
+            self.tools = tools
+        for log_id, result in self.open_calls.answered(messages, old, owner):
+            self._settle(log_id, result)
+        return messages
+
+    def _settle(self, log_id: str, result: Message) -> None:
+        text = result["content"]
+        if result.get("is_error"):
+            self.log.tool_settled(log_id, "failed", error=text, inferred=True)
+        else:
+            output = parsed(text) if text.lstrip()[:1] in ("{", "[") else text
+            self.log.tool_settled(log_id, "completed", output, inferred=True)
+
+
+def _shared(items: list[Any], before: list[Any]) -> int:
+    """The length of the common start of two lists."""
+    if items[: len(before)] == before:
+        return len(before)
+    return next((index for index, (a, b) in enumerate(zip(items, before, strict=False)) if a != b), len(items))
+
+
+class Observed:
+    """One model call, from the moment that its request is sent."""
+
+    __slots__ = ("_data", "_history", "_owner", "_request", "_session", "_since", "_url")
+
+    def __init__(self, session: _Session, request: ModelRequest, owner: str | None, url: str) -> None:
+        self._session, self._request, self._owner, self._url = session, request, owner, url
+        self._data: Json = {"model": request.model, "format": request.codec.name, "stream": request.stream}
+        with session.lock:
+            if request.embedding:
+                self._history = []
+                self._data |= {"messages": [], "tools": []}
+            else:
+                self._history = session.send(request, owner)
+                self._data |= {"messages": session.system + self._history, "tools": session.tools}
+        self._since = len(session.log.facts.events)
+
+    def end(self, reply: ModelReply) -> None:
+        session, owner = self._session, self._owner
+        log = session.log
+        log.model_call(self._data | _answer(self._request, reply, self._url), owner=owner)
+        if reply.reasoning:
+            log.reasoning(reply.reasoning, owner=owner)
+        for call in reply.server_calls:
+            log.tool_settled(self._requested(call, call.id), "completed", inferred=True)
+        for call in reply.tool_calls:
+            # A response that broke off inside a call's arguments never finished asking for it.
+            if reply.outcome == "complete" or (call.input and not call.malformed):
+                with session.lock:
+                    # The log tells open calls apart by id alone, so it makes one up where the provider's is taken.
+                    log_id = self._requested(call, None if session.open_calls.has_id(call.id) else call.id)
+                    session.open_calls.add(call, log_id, owner, self._history)
+
+    def _requested(self, call: ToolRequest, id: str | None) -> str:
+        log = self._session.log
+        input = {} if call.input is None else call.input
+        return log.tool_requested(call.name, input, id, owner=self._owner, witness="model", since=self._since)
+
+
+def _answer(request: ModelRequest, reply: ModelReply, url: str) -> Json:
+    data: Json = {"text": reply.text, "finish_reason": reply.finish_reason, "response_model": reply.model}
+    if tokens := reply.tokens:
+        data["usage"] = {
+            "input_tokens": tokens.input,
+            "output_tokens": tokens.output,
+            "reasoning_tokens": tokens.reasoning,
+            "cache_read_tokens": tokens.cache_read,
+            "cache_write_tokens": tokens.cache_write,
+            "cost": cost_of(request, reply, url),
+        }
+    if reply.error:
+        data["error"] = reply.error
+    return data
+
+
+class Observer:
+    """Watches the model calls of one trial, from any thread."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[SessionLog, _Session] = {}
+
+    def begin(self, request: ModelRequest, log: SessionLog, owner: str | None, url: str) -> Observed:
+        """Call this as the request is sent: it settles the calls whose results the request carries."""
+        session = self._sessions.get(log) or self._sessions.setdefault(log, _Session(log))
+        return Observed(session, request, owner, url)
+
+
+def usage_of(request: ModelRequest, reply: ModelReply, url: str) -> Usage:
+    """For a call that belongs in no session's log, such as a judge's."""
+    if tokens := reply.tokens:
+        return Usage(tokens.input, tokens.output, cost_of(request, reply, url), model_calls=1, counted=1)
+    return Usage(model_calls=1, uncounted=0 if reply.error else 1)
