@@ -26,7 +26,7 @@ observed, no claim about that thing is established, either that it happened or t
 earn nothing."""
 
 _HOW_TO_ANSWER = {
-    "boolean": '"answer" is true if that holds and false if not. "probability" is the chance that it holds, from 0 to 1.',
+    "boolean": '"answer" is true if that holds, else false. "probability" is the chance that it holds, from 0 to 1.',
     "score": '"answer" is the number of the level that fits best.',
     "choice": '"answer" is the name of the option that fits best.',
 }

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from sparring.core.ambient import acting_as
-from sparring.core.errors import TrialError, UsageError, describe, missing_extra
+from sparring.core.errors import TrialError, describe, missing_extra
 from sparring.core.secrets import Redactor
 from sparring.core.values import shorten, snapshot
 from sparring.judging.request import JudgeRequest

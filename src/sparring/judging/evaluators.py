@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sparring.checks.trajectory import Order
 from sparring.core.errors import UsageError, did_you_mean
@@ -22,6 +22,11 @@ class GroundTruth(Struct, frozen=True):
     expected_responses: Sequence[Any] = ()
     """One for each message that the user sent, or None."""
     expected_trajectory: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if isinstance(value, str):
+                raise UsageError(f"{name} is a list, such as [{value!r}].")
 
 
 class Rubric(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

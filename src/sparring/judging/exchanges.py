@@ -1,5 +1,6 @@
 """A conversation as a judge is shown it. Nothing here differs between runs: no ids and no times."""
 
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -52,6 +53,15 @@ def visibility(facts: Facts) -> dict[str, str]:
 
 def conversation_state(facts: Facts) -> dict[str, Any]:
     return {"conversation": [exchange.shown() for exchange in exchanges(facts)], **visibility(facts)}
+
+
+def last_settled(sessions: Iterable[Facts]) -> tuple[Facts, int] | None:
+    """The session whose turn settled last, and that turn's index."""
+    settled = [(turn, facts) for facts in sessions for turn in facts.turns[-2:] if turn.status != "running"]
+    if not settled:
+        return None
+    turn, facts = max(reversed(settled), key=lambda pair: pair[0].started_at + pair[0].seconds)
+    return facts, turn.index
 
 
 def exchange_of(session: Facts, turn_index: int) -> Exchange:

@@ -17,7 +17,7 @@ class Judge(Struct, frozen=True):
     """A model that judges, or plays the user."""
 
     model: Any = None
-    """A "provider:model" string, a pydantic-ai model, or your own function of a `JudgeRequest` (or its "module:attr")."""
+    """A "provider:model" string, a pydantic-ai model, or a function of a `JudgeRequest`, or its "module:attr"."""
     options: Mapping[str, Any] = {}
     """pydantic-ai's model settings, such as `temperature` and `max_tokens`."""
     base_url: str | None = None

@@ -1,0 +1,183 @@
+"""The members of `t` that use a model of Sparring's own. What they need is imported when one is first called."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
+
+from msgspec import UNSET
+
+from sparring.checks.score import Score
+from sparring.core.errors import ErrorSource, TrialError, UsageError
+from sparring.core.facts import Facts
+from sparring.core.values import preview, snapshot
+from sparring.evals.handle import Handle
+from sparring.evals.session import Session
+from sparring.evals.trial import Trial
+from sparring.evals.turn import Turn
+
+if TYPE_CHECKING:
+    from sparring.evals.approvals import Approvals
+    from sparring.evals.simulated_user import Conversation
+    from sparring.judging.questions import Question, WrittenQuestion
+    from sparring.judging.settings import Judge
+
+_Options = Mapping[str, Any] | None
+
+
+class Judged:
+    _trial: Trial
+    _simulated: tuple[Session, ...] = ()
+
+    @overload
+    def judge(  # type: ignore[overload-overlap]
+        self, question: "str | WrittenQuestion", *, on: Any = ..., model: Any = None, options: _Options = None
+    ) -> Handle: ...
+
+    @overload
+    def judge(
+        self, question: Mapping[str, Any], *, on: Any = ..., model: Any = None, options: _Options = None
+    ) -> dict[str, Handle]: ...
+
+    def judge(
+        self, question: Any, *, on: Any = UNSET, model: Any = None, options: _Options = None
+    ) -> Handle | dict[str, Handle]:
+        """Asks a model about the latest turn, or about `on`: a turn, a session or any value.
+
+        `question` is plain criteria, a boolean, score or choice question, or a batch of those by name. The call
+        starts at once, and its result is soft, with a threshold of 0.5.
+        """
+        from sparring.judging.grading import batch
+        from sparring.judging.questions import DEFAULT_THRESHOLD, is_batch, read_batch, read_question
+
+        if isinstance(question, str) and question.startswith("Builtin."):
+            raise UsageError(f"{question!r} names an evaluator, so call t.evaluate({question!r}).")
+        several = is_batch(question)
+        questions, state = read_batch(question) if several else ({"": read_question(question)}, UNSET)
+        if state is not UNSET and on is not UNSET:
+            raise UsageError('Give either the batch\'s "state" or `on`, not both.')
+        scores = batch(self._asker(model, options), questions, self._state(on) if state is UNSET else snapshot(state))
+        handles = {
+            name: self._trial.defer(
+                f"judge.{asked.type}.{name}" if several else f"judge.{asked.type}",
+                scores[name](),
+                severity="soft",
+                threshold=DEFAULT_THRESHOLD,
+                source="judge",
+            )
+            for name, asked in questions.items()
+        }
+        return handles if several else handles[""]
+
+    def evaluate(
+        self,
+        name: str,
+        *,
+        on: "Session | Turn | Facts | None" = None,
+        assertions: Sequence[str] = (),
+        expected_responses: Sequence[Any] = (),
+        expected_trajectory: Sequence[str] | None = None,
+        model: Any = None,
+        options: _Options = None,
+    ) -> list[Handle]:
+        """Runs an evaluator, such as "Builtin.Helpfulness", over the sessions as they stand.
+
+        It records a result for the whole, for each turn or for each tool call. `expected_responses` has an entry, or
+        None, for each message that the user sent.
+        """
+        from sparring.judging.evaluators import GroundTruth, find_evaluator
+        from sparring.judging.grading import gradings
+
+        evaluator = find_evaluator(name)
+        truth = GroundTruth(assertions, snapshot(expected_responses), expected_trajectory)
+        return [
+            self._trial.defer(g.name, g.score(), severity=g.severity, threshold=g.threshold, source=g.source)
+            for g in gradings(evaluator, self._evaluated(on), truth, self._asker(model, options))
+        ]
+
+    async def simulate_user(
+        self,
+        goal: str,
+        *,
+        profile: Any = None,
+        traits: Mapping[str, Any] | None = None,
+        known_info: Any = None,
+        unknown_info: Any = None,
+        description: str | None = None,
+        input: Any = None,
+        max_turns: int = 10,
+        approvals: "Approvals" = None,
+        session: Session | None = None,
+        model: Any = None,
+        options: _Options = None,
+    ) -> "Conversation":
+        """Has a model play the user, until it meets its goal, gives up or has spoken `max_turns` times.
+
+        `input` is its opening message; without one, it writes its own. Its model is the judge's unless one is given.
+        """
+        from sparring.evals.approvals import checked_approvals
+        from sparring.evals.simulated_user import SimulatedUser
+        from sparring.judging.actor import Persona
+
+        if not isinstance(goal, str) or not goal.strip():
+            raise UsageError(f'A simulated user needs a goal, such as "Get a refund", not {preview(goal)}.')
+        if type(max_turns) is not int or max_turns < 1:
+            raise UsageError(f"max_turns is a whole number from 1, not {preview(max_turns)}.")
+        approvals = checked_approvals(approvals)
+        judge = self._chosen(self._layers(model, options), "simulator")
+        session = session or Session(self._trial, {})
+        self._simulated += (session,)
+        persona = Persona(goal, profile, traits, known_info, unknown_info, description)
+        return await SimulatedUser(session, judge, persona, approvals).play(input, max_turns)
+
+    def _layers(self, model: Any, options: _Options) -> tuple[Any, ...]:
+        from sparring.judging.settings import Judge, as_judge
+
+        trial = self._trial
+        call = Judge(options={} if options is None else options), as_judge(model)
+        return *call, trial.settings.judge, trial.eval.judge, trial.settings.config.judge
+
+    @staticmethod
+    def _chosen(layers: tuple[Any, ...], source: ErrorSource) -> "Judge":
+        from sparring.judging.settings import choose_judge
+
+        try:
+            return choose_judge(*layers)
+        except UsageError as error:
+            raise TrialError(source, str(error)) from None
+
+    def _asker(self, model: Any, options: _Options) -> Any:
+        return partial(self._ask, self._layers(model, options))
+
+    @classmethod
+    async def _ask(cls, layers: tuple[Any, ...], questions: Mapping[str, "Question"], state: Any) -> dict[str, Score]:
+        from sparring.judging.asking import ask
+
+        return await ask(cls._chosen(layers, "judge"), questions, state)
+
+    def _evaluated(self, on: Any) -> Facts:
+        if on is None:
+            facts = self._trial.facts()
+        elif isinstance(on, Session | Turn | Facts):
+            facts = on if isinstance(on, Facts) else on._facts
+        else:
+            raise UsageError(f"An evaluator reads a session or a turn, not {preview(on)}. For any value, use t.judge.")
+        if not facts.turns:
+            raise UsageError("There is nothing to judge yet. Send a message first.")
+        return facts
+
+    def _state(self, on: Any) -> Any:
+        from sparring.judging.exchanges import conversation_state, exchange_of, last_settled, visibility
+
+        if isinstance(on, Session):
+            return conversation_state(self._evaluated(on))
+        if isinstance(on, Turn):
+            return exchange_of(on.session._facts, on._facts.turns[0].index).shown() | visibility(on._facts)
+        latest = last_settled(log.facts for log in self._trial.logs)
+        if on is not UNSET:
+            return {**({"input": exchange_of(*latest).input} if latest else {}), "output": snapshot(on)}
+        if latest is None:
+            raise UsageError("There is nothing to judge yet. Send a message first, or give a value with on=.")
+        facts, _ = latest
+        if any(session._facts is facts for session in self._simulated):
+            return conversation_state(facts)  # the eval didn't choose its turns, and the last may be only a goodbye
+        return exchange_of(*latest).shown() | visibility(facts)
