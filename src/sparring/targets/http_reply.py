@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Self
 
 import aiohttp
@@ -54,11 +54,7 @@ class Reply:
             )
         return chunk
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        while chunk := await self.chunk():
-            yield chunk
-
-    async def frames(self) -> AsyncIterator[Frame]:
+    async def frames(self) -> AsyncGenerator[Frame, None]:
         """Server-sent events. A stream that ends inside one was cut."""
         reader = SseReader(sys.maxsize)  # `chunk` bounds the whole reply
         while chunk := await self.chunk():
@@ -69,7 +65,7 @@ class Reply:
                 raise TurnFailed("stream_cut", f"The agent's stream ended inside a frame: {preview(last.data)}")
             yield last
 
-    async def lines(self) -> AsyncIterator[str]:
+    async def lines(self) -> AsyncGenerator[str, None]:
         """The lines of NDJSON, unparsed."""
         reader = LineReader(sys.maxsize)
         while chunk := await self.chunk():

@@ -1,5 +1,6 @@
 """The description of a remote agent, which the flags and the config both build. It imports nothing heavy."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -7,10 +8,10 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from sparring.core.errors import UsageError, did_you_mean
-from sparring.core.values import preview
+from sparring.core.values import preview, snapshot
 from sparring.targets.protocol import Target
 
 PROTOCOLS = {
@@ -23,7 +24,7 @@ PROTOCOLS = {
 
 # An option that its protocol would ignore is an error, because the user believes that it is in force.
 _ONLY_FOR = {
-    "payload_template": ("http", "agentcore"),
+    "payload_template": ("http", "agentcore", "ag-ui", "openai"),
     "response_path": ("http", "agentcore"),
     "tool_calls_path": ("http", "agentcore"),
     "qualifier": ("agentcore",),
@@ -57,6 +58,9 @@ class Http(Struct, frozen=True):
     user_id: str | None = None
     region: str | None = None
     model: str | None = None
+    approve: Any = UNSET
+    deny: Any = UNSET
+    """AG-UI, with no flags: the values that resume an interrupt which doesn't say how it is answered."""
     read_timeout: float | None = None
     """The seconds of silence after which a turn fails. Until set, only the eval's timeout applies."""
     max_reply_mb: float = 32
@@ -77,6 +81,9 @@ class Http(Struct, frozen=True):
                 raise UsageError(
                     f"{_flag(option)} is for the protocol {' or '.join(protocols)}, and this target speaks {protocol}."
                 )
+        given = [self.approve is not UNSET, self.deny is not UNSET]
+        if any(given) and not (all(given) and protocol == "ag-ui"):
+            raise UsageError("`approve` and `deny` are given together, and only for the protocol ag-ui.")
         for option in ("read_timeout", "max_reply_mb", "serve_timeout"):
             value = getattr(self, option)
             if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
@@ -92,6 +99,10 @@ class Http(Struct, frozen=True):
     def speaks(self) -> str:
         return self.protocol or ("agentcore" if self.url.startswith("arn:") else "http")
 
+    @property
+    def hosted(self) -> bool:
+        return self.speaks == "agentcore" and "://" not in self.url
+
     def token(self) -> str | None:
         """The bearer token, if one was asked for."""
         name = self.bearer_token_env
@@ -103,6 +114,18 @@ class Http(Struct, frozen=True):
                 else "The variable that --bearer-token-env names is unset or empty. Give its name, without a $."
             )
         return token and token.strip().removeprefix("Bearer ")
+
+    def template(self) -> Any:
+        """The payload template as data, or None."""
+        if not isinstance(self.payload_template, str):
+            return snapshot(self.payload_template)
+        try:
+            return json.loads(self.payload_template)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(
+                f"--payload-template isn't JSON ({error}): {preview(self.payload_template)}. "
+                """Keep a placeholder inside quotes, as in '{"prompt": "{input}"}'."""
+            ) from None
 
     def secrets(self) -> set[str]:
         """The values that must reach no file."""
@@ -151,7 +174,6 @@ def parse_headers(lines: list[str] | tuple[str, ...]) -> dict[str, str]:
 
 def remote_target(spec: Http) -> Target:
     """The target for `spec`, made without any I/O."""
-    hosted = spec.speaks == "agentcore" and "://" not in spec.url
-    module, name = ("sparring.targets.agentcore_hosted", "HostedRuntime") if hosted else PROTOCOLS[spec.speaks]
+    module, name = ("sparring.targets.agentcore_hosted", "HostedRuntime") if spec.hosted else PROTOCOLS[spec.speaks]
     target: Target = getattr(import_module(module), name)(spec)
     return target

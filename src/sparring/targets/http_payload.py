@@ -1,0 +1,50 @@
+"""Fills a payload template. The template is parsed first, so that no input can change the payload's shape."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sparring.core.errors import UsageError
+from sparring.core.log import SessionLog
+from sparring.core.values import as_text, preview
+
+DEFAULT_TEMPLATE = {"prompt": "{input}"}
+
+_PLACEHOLDER = re.compile(r"\{(input|session_id|history)\}")
+
+_Fill = Callable[[Mapping[str, Any]], Any]
+
+
+class Template:
+    """A placeholder that is a whole string becomes its value, as JSON. Inside a longer string, it becomes text."""
+
+    def __init__(self, template: Any) -> None:
+        self._names: set[str] = set()
+        self._fill = self._compile(template)
+        if not self._names & {"input", "history"}:
+            raise UsageError(
+                f"--payload-template has no {{input}}, so the agent would never get the message: {preview(template)}. "
+                f"Write one such as '{as_text(DEFAULT_TEMPLATE)}'."
+            )
+
+    def fill(self, input: Any, log: SessionLog) -> Any:
+        values = {"input": input, "session_id": log.session_id}
+        if "history" in self._names:
+            # The message that is being sent stands once in the payload: as {input}, or else at the end of {history}.
+            said = log.facts.conversation
+            values["history"] = said[:-1] if "input" in self._names else said
+        return self._fill(values)
+
+    def _compile(self, node: Any) -> _Fill:
+        if isinstance(node, dict):
+            fields = [(key, self._compile(value)) for key, value in node.items()]
+            return lambda values: {key: fill(values) for key, fill in fields}
+        if isinstance(node, list):
+            items = [(item == "{history}", self._compile(item)) for item in node]
+            return lambda values: [x for spread, fill in items for x in (fill(values) if spread else [fill(values)])]
+        if not isinstance(node, str) or not (names := _PLACEHOLDER.findall(node)):
+            return lambda _: node
+        self._names.update(names)
+        if _PLACEHOLDER.fullmatch(node):
+            return lambda values: values[names[0]]
+        return lambda values: _PLACEHOLDER.sub(lambda match: as_text(values[match[1]]), node)

@@ -1,0 +1,210 @@
+"""Turns a reply of text, JSON, SSE or NDJSON into events."""
+
+from contextlib import aclosing
+from io import StringIO
+from typing import Any
+
+from msgspec import Struct
+
+from sparring.core.errors import UsageError, describe
+from sparring.core.log import SessionLog
+from sparring.core.values import as_text, preview, shorten, snapshot
+from sparring.targets.http_calls import ReportedCalls
+from sparring.targets.http_reply import DONE, Reply, parse_json
+from sparring.targets.protocol import Settled, TurnFailed
+from sparring.targets.remote import Http
+from sparring.targets.strands import StrandsReader, as_data, is_message, is_strands
+
+MAX_EVENTS = 50_000
+"""In one turn. A small frame makes a much larger event, so the limit on bytes doesn't bound these."""
+
+_NDJSON = ("ndjson", "jsonl", "jsonlines", "json-lines", "stream+json", "json-stream")
+_NO_DATA = Settled()
+
+
+class Paths(Struct, frozen=True):
+    """Compiled JMESPath expressions."""
+
+    response: Any
+    tool_calls: Any
+
+
+def compile_paths(spec: Http) -> Paths:
+    return Paths(_compiled(spec.response_path, "--response-path"), _compiled(spec.tool_calls_path, "--tool-calls-path"))
+
+
+def _compiled(expression: str | None, flag: str) -> Any:
+    if expression is None:
+        return None
+    import jmespath
+
+    try:
+        return jmespath.compile(expression)
+    except jmespath.exceptions.JMESPathError as error:
+        raise UsageError(f"{flag} {expression!r} isn't JMESPath, such as 'choices[0].text'. {error}") from None
+
+
+async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
+    kind = reply.content_type
+    if kind == "text/event-stream" or kind.endswith(_NDJSON):
+        return await _Stream(paths, log).read(reply)
+    if kind.endswith("json"):
+        body = await reply.read()
+        return _whole(parse_json(body, "reply") if body or paths.response else "", paths, log)
+    text = await reply.text()
+    if paths.response or paths.tool_calls:  # the user says that it is JSON, whatever its label
+        return _whole(parse_json(text, "reply"), paths, log)
+    if isinstance(body := as_data(text), dict) and ("result" in body or "error" in body):
+        return _whole(body, paths, log)  # many servers label nothing, and an error must not pass for a message
+    if text.startswith(("data:", "event:")) and "\n\n" in text.replace("\r", ""):
+        raise TurnFailed(
+            "malformed_reply", f"The agent sent server-sent events as {kind!r}. Have it send text/event-stream."
+        )
+    log.message(text)
+    return _NO_DATA
+
+
+def _whole(body: Any, paths: Paths, log: SessionLog) -> Settled:
+    calls = paths.tool_calls and ReportedCalls(log)
+    if calls:
+        calls.add(paths.tool_calls.search(body))
+    _raise_reported_error(body)
+    if calls:
+        calls.finish()
+    if paths.response:
+        answer = paths.response.search(body)
+        if answer is None:
+            raise _unmatched(paths, body)
+    else:
+        answer = body.get("result", body) if isinstance(body, dict) else body
+    return _answer(answer, log)
+
+
+def _answer(answer: Any, log: SessionLog) -> Settled:
+    if isinstance(answer, str):
+        log.message(answer)
+    elif is_message(answer):
+        StrandsReader(log).message(answer)
+    elif answer is None:
+        raise TurnFailed("no_message", "The agent answered null. Have it return its reply, or set --response-path.")
+    else:
+        return Settled(answer)
+    return _NO_DATA
+
+
+def _unmatched(paths: Paths, sample: Any) -> TurnFailed:
+    where = (
+        f"--response-path {paths.response.expression!r} matches nothing in" if paths.response else "No message is in"
+    )
+    fix = "" if paths.response else " Name its place with --response-path."
+    return TurnFailed("no_message", f"{where} the agent's reply: {preview(sample, 500)}.{fix}")
+
+
+def _raise_reported_error(body: Any) -> None:
+    if not isinstance(body, dict):
+        return
+    if body.get("error") or body.get("error_type") or body.get("type") == "error" or body.get("force_stop") is True:
+        raise _reported(body)
+    if isinstance(event := body.get("event"), dict) and any(key.endswith("Exception") for key in event):
+        raise _reported(event)
+
+
+def _reported(error: Any) -> TurnFailed:
+    return TurnFailed("agent_error", f"The agent reported an error: {shorten(as_text(snapshot(error)), 1000)}")
+
+
+class _Stream:
+    """The frames of one turn."""
+
+    def __init__(self, paths: Paths, log: SessionLog) -> None:
+        self._paths, self._log = paths, log
+        self._most_events = len(log.facts.events) + MAX_EVENTS
+        self._calls = ReportedCalls(log)
+        self._strands: StrandsReader | None = None
+        self._strings: StringIO | None = None
+        """The frames that are bare text."""
+        self._results: StringIO | None = None
+        """The text that objects hold, under `result` or at the response path."""
+        self._data: Any = None
+        self._plain: bool | None = None
+        """Whether the frames are raw text rather than JSON. The first one decides."""
+        self._sample: Any = None
+
+    async def read(self, reply: Reply) -> Settled:
+        try:
+            if reply.content_type == "text/event-stream":
+                async with aclosing(reply.frames()) as frames:
+                    async for frame in frames:
+                        if frame.event == "error":
+                            raise _reported(frame.data)
+                        if frame.data == DONE:
+                            break
+                        if frame.event not in ("ping", "heartbeat", "keepalive", "done", "end") or "{" in frame.data:
+                            self._add_event(frame.data)
+            else:
+                async with aclosing(reply.lines()) as lines:
+                    async for line in lines:
+                        self._add(parse_json(line))
+            return self._finish()
+        except BaseException:
+            if partial := self._results or (None if self._strands else self._strings):
+                self._log.message(shorten(partial.getvalue(), 2000))
+            raise
+
+    def _add_event(self, data: str) -> None:
+        if self._plain is None and data:
+            self._plain = not data.lstrip().startswith(("{", '"')) and not (
+                self._paths.response or self._paths.tool_calls
+            )
+        if self._plain is False:
+            if data:
+                self._add(parse_json(data))
+        elif self._plain:
+            if data.startswith("{") and "error" in data:
+                _raise_reported_error(as_data(data))
+            self._add(data)
+
+    def _add(self, frame: Any) -> None:
+        paths = self._paths
+        if paths.tool_calls:
+            self._calls.add(paths.tool_calls.search(frame))
+        _raise_reported_error(frame)
+        self._sample = frame
+        if isinstance(frame, dict) and is_strands(frame) and not paths.response:
+            self._strands = self._strands or StrandsReader(self._log)
+            try:
+                self._strands.add(frame)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                problem = f"The agent sent a malformed Strands frame ({describe(error)}): {preview(frame)}"
+                raise TurnFailed("malformed_frame", problem) from None
+        elif paths.response:
+            self._add_result(paths.response.search(frame))
+        elif isinstance(frame, dict):
+            self._add_result(frame.get("result"))
+        elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
+            self._strings = self._strings or StringIO()
+            self._strings.write(frame)
+        if len(self._log.facts.events) > self._most_events:
+            raise TurnFailed("reply_too_large", f"The agent's reply went past {MAX_EVENTS:,} events.")
+
+    def _add_result(self, result: Any) -> None:
+        if isinstance(result, str):
+            self._results = self._results or StringIO()
+            self._results.write(result)
+        elif result is not None:
+            self._data = result
+
+    def _finish(self) -> Settled:
+        self._calls.finish()
+        if strands := self._strands:
+            strands.finish()
+            if strands.spoke or (strands.unfiltered and not self._results):
+                return _NO_DATA if self._data is None or is_message(self._data) else Settled(self._data)
+        if text := self._results or self._strings:
+            self._log.message(text.getvalue())
+            return Settled(self._data)
+        if self._data is not None:
+            return _answer(self._data, self._log)
+        if self._sample is None:
+            raise TurnFailed("stream_cut", "The agent's stream ended before its first frame.")
+        raise _unmatched(self._paths, self._sample)
