@@ -2,16 +2,18 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from sparring.core.capabilities import Capability
-from sparring.core.errors import SparringError
+from sparring.core.errors import SparringError, describe
 from sparring.core.log import SessionLog
 from sparring.core.records import Failure
 from sparring.core.stubs import Stub
+from sparring.core.values import preview
 
 
 class File(Struct, frozen=True):
@@ -30,7 +32,10 @@ class Answer(Struct, frozen=True):
 
 
 class TurnRequest(Struct, frozen=True, gc=False):
-    """Either a message, or answers to pending input requests, already checked against their options."""
+    """Either a message, or answers to pending input requests, already checked against their options.
+
+    With neither, it asks a target that can "attach" to watch the next turn, which somebody else starts.
+    """
 
     input: Any = None
     """Text, or JSON data."""
@@ -58,6 +63,23 @@ class TurnFailed(SparringError):
         self.code = code
 
 
+@contextmanager
+def well_formed(frame: object) -> Iterator[None]:
+    """Around code that reads a frame's fields: one that is missing or of the wrong type fails the turn clearly."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        problem = f"The agent sent a frame that breaks its protocol ({describe(error)}): {preview(frame)}"
+        raise TurnFailed("malformed_frame", problem) from None
+
+
+class Dispatch(Struct, frozen=True):
+    """A schedule that was fired, and the sessions that it opened."""
+
+    schedule_id: str
+    session_ids: list[str]
+
+
 class AgentSession(Protocol):
     """One conversation with an agent. Sparring runs one turn of it at a time."""
 
@@ -73,6 +95,7 @@ class AgentSession(Protocol):
 
     async def close(self) -> None:
         """Ends the conversation, and returns once the agent has stopped working on it."""
+        return  # with no statement, type checkers take the method for abstract
 
     def state(self) -> dict[str, Any]:
         """The target's own part of the session's JSON cursor."""
@@ -104,9 +127,21 @@ class Target(Protocol):
         """Asked before each eval starts. True makes it run alone."""
         return False
 
-    def tool_names(self) -> Collection[str]:
-        """The tools that can be stubbed. Needs the "stubs" capability."""
+    def tool_names(self) -> Collection[str] | None:
+        """The tools that can be stubbed, or None if a turn refuses an unknown one. Needs the "stubs" capability."""
         return ()
+
+    def attach(self, log: SessionLog, stubs: Mapping[str, Stub], session_id: str, start_index: int) -> AgentSession:
+        """Like `open`, for a conversation that exists already. Needs the "attach" capability."""
+        raise NotImplementedError
+
+    async def is_behind(self, state: Mapping[str, Any]) -> bool:
+        """Whether the agent has a turn, begun or over, beyond this cursor. Needs the "attach" capability."""
+        return False
+
+    async def dispatch_schedule(self, name: str) -> Dispatch:
+        """Fires a schedule now. Needs the "schedules" capability."""
+        raise NotImplementedError
 
 
 class CancellableSession(AgentSession):

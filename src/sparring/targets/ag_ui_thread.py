@@ -1,0 +1,82 @@
+"""The conversation as an AG-UI client must keep it: every run is sent all the messages, and the shared state."""
+
+from base64 import b64encode
+from typing import Any
+from uuid import uuid4
+
+from msgspec import Struct
+
+from sparring.core.values import as_text
+from sparring.targets.protocol import File
+
+Data = dict[str, Any]
+
+
+def new_id() -> str:
+    return str(uuid4())
+
+
+class Call(Struct, eq=False, gc=False):
+    id: str
+    """As the agent gave it."""
+    name: str
+    owner: str | None
+    input: Any = None
+    log_id: str = ""
+    answered: bool = False
+    """The history holds its result."""
+    verdict: str | None = None
+    """The option with which the eval answered a request about it."""
+
+
+class Thread:
+    def __init__(self, state: Any) -> None:
+        self.id = new_id()
+        self.state = state
+        self.messages: list[Data] = []
+        self.calls: dict[str, list[Call]] = {}
+        """Those since the user's last message, by id. Providers reuse ids."""
+        self.said: set[str] = set()
+        """The texts that have been logged since the user's last message."""
+        self.earlier: set[str] = set()
+        """The ids of the messages before the user's last one."""
+        self.subagents: set[str] = set()
+        """Those that are running or suspended."""
+
+    def open_calls(self) -> list[Call]:
+        return [call for calls in self.calls.values() for call in calls if not call.answered]
+
+    def open_call(self, call_id: str | None) -> Call | None:
+        return next((call for call in reversed(self.calls.get(call_id or "", ())) if not call.answered), None)
+
+    def answer(self, call: Call, content: Any, **fields: Any) -> Data:
+        call.answered = True
+        message = {"id": new_id(), "role": "tool", "toolCallId": call.id, "content": content, **fields}
+        self.messages.append(message)
+        return message
+
+    def add_user_message(self, input: Any, files: tuple[File, ...]) -> None:
+        for call in self.open_calls():  # which no model provider would accept in a history
+            self.answer(call, "The call has no result: the user moved on.", error="abandoned")
+        self.calls, self.said = {}, set()
+        self.earlier = {message["id"] for message in self.messages}
+        text = as_text(input)
+        content = [{"type": "text", "text": text}, *map(_attachment, files)] if files else text
+        self.messages.append({"id": new_id(), "role": "user", "content": content})
+
+    def since_user_message(self) -> list[Data]:
+        recent = []
+        for message in reversed(self.messages):
+            if message["role"] == "user" or message["id"] in self.earlier:
+                break
+            recent.append(message)
+        return recent[::-1]
+
+
+def _attachment(file: File) -> Data:
+    kind = file.media_type.partition("/")[0]
+    return {
+        "type": kind if kind in ("image", "audio", "video") else "document",
+        "source": {"type": "data", "value": b64encode(file.data).decode(), "mimeType": file.media_type},
+        "metadata": {"filename": file.name},
+    }

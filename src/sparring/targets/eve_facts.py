@@ -1,0 +1,272 @@
+"""Turns the facts of one eve session (stream version 27) into events. It does no I/O."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sparring.core.events import EVENT_TYPES
+from sparring.core.log import SessionLog
+from sparring.core.records import CallStatus
+from sparring.core.values import as_text
+
+Data = dict[str, Any]
+UNNAMED = "(unnamed)"
+
+
+class Fact(Struct, frozen=True, gc=False):
+    type: str
+    data: Data = {}
+
+
+class Line(Struct, frozen=True, gc=False):
+    """One stored line of a stream. `position` is its number, from 0."""
+
+    position: int
+    at: str
+    facts: list[Fact]
+    progress: Fact | None = None
+
+
+class Call(Struct, gc=False):
+    kind: str
+    name: str
+    input: Any
+    id: str
+    """Its id in the log."""
+    logged: bool = False
+    started: bool = False
+    settled: bool = False
+    output: Any = None
+
+
+class Translator:
+    """A subagent's session has a translator of its own, which writes to the same log under an `owner`."""
+
+    def __init__(self, log: SessionLog, child_id: str | None = None) -> None:
+        self.log = log
+        self.owner: str | None = None
+        self.calls: dict[str, Call] = {}
+        self.deliveries: dict[str, Data] = {}
+        """The settled ones, by id."""
+        self.turns: dict[str, Data] = {}
+        """The settled ones, by id."""
+        self.pauses = 0
+        self.in_turn = False
+        """A turn is running or paused."""
+        self.ended: Data | None = None
+        self.result: Any = None
+        # Call ids are unique only within a session.
+        self._prefix = f"{child_id}/" if child_id else ""
+        self._unlogged: list[Call] = []
+        self._texts: list[str] = []
+        self._responses: dict[str, Data] = {}
+        self._announced: dict[str, str] = {}
+        self._asked_for_tools = self._run_has_calls = False
+
+    def apply(self, line: Line) -> None:
+        if line.progress and line.progress.type == "call.input" and "name" in line.progress.data:
+            self._announced[line.progress.data["callId"]] = line.progress.data["name"]
+        for fact in line.facts:
+            handler = _HANDLERS.get(fact.type)
+            if not handler and self.owner is None:
+                handler = _ROOT_HANDLERS.get(fact.type)
+            if handler:
+                handler(self, fact.data)
+            name = f"eve.{fact.type}" if fact.type in EVENT_TYPES else fact.type
+            self.log.passthrough(name, fact.data, owner=self.owner)
+
+    def flush(self) -> None:
+        """Writes what is held back in the hope of more: text parts, and delegations that have no session yet."""
+        self._say()
+        for call in self._unlogged:
+            self.delegate(call, None)
+        self._unlogged.clear()
+
+    def delegate(self, call: Call, session_id: str | None) -> None:
+        if not call.logged:
+            call.logged = True
+            self.log.subagent_started(call.name, call.input, call.id, session_id=session_id, owner=self.owner)
+
+    def _say(self) -> None:
+        if self._texts:
+            self.log.message("\n".join(self._texts), owner=self.owner)
+            self._texts.clear()
+
+    def _traced(self, data: Data) -> None:
+        if trace := data.get("trace"):
+            self.log.trace(trace["traceId"])
+
+    def _session_ended(self, data: Data) -> None:
+        self.ended, self.in_turn = data, False
+
+    def _delivery_settled(self, data: Data) -> None:
+        self.deliveries[data["deliveryId"]] = data
+
+    def _turn_started(self, data: Data) -> None:
+        self.in_turn, self.result = True, None
+        self._traced(data)
+
+    def _turn_paused(self, data: Data) -> None:
+        self.flush()
+        self.in_turn = True
+        self.pauses += 1
+        # eve settles a batch of approvals only once all are answered, but it stops waiting for each at once.
+        awaited = {item.get("interactionId") for item in data["awaiting"]}
+        for request_id in [request_id for request_id in self._responses if request_id not in awaited]:
+            value = self._responses.pop(request_id)
+            self.log.input_resolved(request_id, value.get("optionId"), value.get("text"))
+
+    def _turn_settled(self, data: Data) -> None:
+        self._report_unreported_calls()
+        self.flush()
+        self.in_turn = False
+        self.turns[data["turnId"]] = data
+
+    def _model_requested(self, data: Data) -> None:
+        self._report_unreported_calls()
+
+    def _model_retried(self, data: Data) -> None:
+        self._announced.clear()
+
+    def _model_settled(self, data: Data) -> None:
+        self._say()
+        self._asked_for_tools = data["outcome"] == "completed" and data.get("finishReason") == "tool-calls"
+
+    def _report_unreported_calls(self) -> None:
+        """eve publishes no call whose arguments break the tool's schema, which would look like using no tool."""
+        if self._asked_for_tools:
+            names = [name for name in self._announced.values() if not name.startswith("eve__")]
+            for name in names or ([] if self._run_has_calls else [UNNAMED]):
+                call_id = self.log.tool_requested(name, None, owner=self.owner)
+                self.log.tool_settled(call_id, "failed", error="eve refused the model's call, and didn't report it.")
+        self._announced.clear()
+        self._asked_for_tools = self._run_has_calls = False
+
+    def _content_completed(self, data: Data) -> None:
+        value = _value(data, "value")
+        if data["kind"] == "result":
+            self.result, self._run_has_calls = value, True
+        elif data["kind"] == "text" and value:
+            self._texts.append(as_text(value))
+        elif data["kind"] == "reasoning" and value:
+            self.log.reasoning(as_text(value), owner=self.owner)
+
+    def _call_requested(self, data: Data) -> None:
+        self._say()
+        self._run_has_calls = True
+        self._announced.pop(data["callId"], None)
+        kind, name, input = data["capability"]["kind"], data["capability"]["name"], _value(data, "input")
+        if kind == "skill":
+            name, input = "load_skill", {"skill": name}
+        call = self.calls[data["callId"]] = Call(kind, name, input, self._prefix + data["callId"])
+        if kind == "agent":
+            self._unlogged.append(call)
+        elif kind != "control":  # which is the model waiting on its own tasks
+            call.id = self.log.tool_requested(name, input, call.id, owner=self.owner)
+
+    def _call_started(self, data: Data) -> None:
+        self.calls[data["callId"]].started = True
+
+    def _call_settled(self, data: Data) -> None:
+        call = self.calls[data["callId"]]
+        shared = self.calls.get(data["outputOf"]["callId"]) if "outputOf" in data else None
+        call.settled, call.output = True, shared.output if shared else _value(data, "output")
+        status = _status(data["outcome"], call.started)
+        error = None if status == "completed" else reason(data)
+        if call.kind == "agent":
+            self.delegate(call, None)
+            self.log.subagent_settled(call.id, status, call.output, error)
+        elif call.kind != "control":
+            self.log.tool_settled(call.id, status, call.output, error)
+
+    def _interaction_opened(self, data: Data) -> None:
+        self.flush()
+        request, origin = data["request"], data.get("origin", {})
+        call = self.calls.get(data["subject"].get("callId"))
+        if (asker := origin.get("call")) and not (call and asker["callId"] == data["subject"]["callId"]):
+            call = Call("tool", asker["name"], asker.get("input"), f"{origin['sessionId']}/{asker['callId']}")
+        self.log.input_requested(
+            request["kind"],
+            request.get("prompt", ""),
+            request_id=data["interactionId"],
+            options=[option["id"] for option in request.get("options", ())],
+            allow_text=request.get("allowFreeform", request["kind"] == "question" and not request.get("options")),
+            call_id=call.id if call else None,
+            tool=call.name if call else None,
+            input=call.input if call else None,
+        )
+
+    def _response_submitted(self, data: Data) -> None:
+        self._responses[data["interactionId"]] = data.get("value", {})
+
+    def _interaction_settled(self, data: Data) -> None:
+        self._responses.pop(data["interactionId"], None)
+        value = data.get("response", {})
+        withdrawn = data["outcome"] not in ("accepted", "declined")
+        self.log.input_resolved(data["interactionId"], value.get("optionId"), value.get("text"), withdrawn=withdrawn)
+
+    def _usage_recorded(self, data: Data) -> None:
+        usage = data["usage"]
+        self.log.usage_reported(int(usage["inputTokens"]), int(usage["outputTokens"]), usage.get("costUsd"))
+
+
+_Handlers = dict[str, Callable[[Translator, Data], None]]
+_HANDLERS: _Handlers = {
+    "session.started": Translator._traced,
+    "session.ended": Translator._session_ended,
+    "turn.started": Translator._turn_started,
+    "turn.paused": Translator._turn_paused,
+    "turn.settled": Translator._turn_settled,
+    "model.requested": Translator._model_requested,
+    "model.retried": Translator._model_retried,
+    "model.settled": Translator._model_settled,
+    "content.completed": Translator._content_completed,
+    "call.requested": Translator._call_requested,
+    "call.started": Translator._call_started,
+    "call.settled": Translator._call_settled,
+}
+# A subagent's input requests and usage are repeated on its parent's stream.
+_ROOT_HANDLERS: _Handlers = {
+    "delivery.settled": Translator._delivery_settled,
+    "interaction.opened": Translator._interaction_opened,
+    "interaction.settled": Translator._interaction_settled,
+    "response.submitted": Translator._response_submitted,
+    "usage.recorded": Translator._usage_recorded,
+}
+
+
+def _value(data: Data, key: str) -> Any:
+    """A value, or the reference that eve sends in the place of one that is large or withheld."""
+    return data.get(key, data.get(f"{key}Ref"))
+
+
+def _status(outcome: str, started: bool) -> CallStatus:
+    if outcome == "completed":
+        return "completed"
+    # A call that was cut off after it started may have had its effect.
+    return "rejected" if outcome == "rejected" or (outcome != "failed" and not started) else "failed"
+
+
+def reason(ending: Data) -> str:
+    """Why a call, a turn, a delivery or a session ended badly."""
+    if error := ending.get("error"):
+        return " ".join(as_text(error[key]) for key in ("message", "hint") if error.get(key))
+    return ": ".join(as_text(ending[key]) for key in ("outcome", "reason") if ending.get(key))
+
+
+def still_open(lines: Iterable[Line]) -> list[Line]:
+    """Of a session's earlier lines, only what a reader that starts after them needs: the work that hasn't ended."""
+    kept: dict[tuple[str, str], Line] = {}
+    for line in lines:
+        for fact in line.facts:
+            family, _, stage = fact.type.partition(".")
+            if fact.type == "child.opened" or family in ("call", "interaction", "turn"):
+                item = fact.data["sessionId" if family == "child" else f"{family}Id"]
+                if stage == "settled":
+                    for opening in ("requested", "opened", "started"):
+                        kept.pop((f"{family}.{opening}", item), None)
+                elif stage != "paused":
+                    kept[fact.type, item] = replace(line, facts=[fact])
+    return list(kept.values())
