@@ -68,6 +68,7 @@ def is_pause(error: BaseException) -> bool:
 
 def _marked(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     signature = inspect.signature(function)
+    is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -76,7 +77,7 @@ def _marked(function: Callable[..., Any], name: str) -> Callable[..., Any]:
             return function(*args, **kwargs)
         stub, report = _stub(name, place), _Report(name, place, signature.bind(*args, **kwargs))
         with report:
-            result = stub.answer() if stub else function(*args, **kwargs)
+            result = (_answer(stub) if is_async else stub.answer()) if stub else function(*args, **kwargs)
         return report.awaited(result) if inspect.iscoroutine(result) else report.completed(result)
 
     return call
@@ -95,6 +96,10 @@ def _marked_async(function: Callable[..., Any], name: str) -> Callable[..., Any]
             return report.completed(stub.answer() if stub else await function(*args, **kwargs))
 
     return call
+
+
+async def _answer(stub: Stub) -> Any:
+    return stub.answer()
 
 
 def _stub(name: str, place: Place | None) -> Stub | None:

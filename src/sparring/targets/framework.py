@@ -1,0 +1,85 @@
+"""What the targets for framework objects share. This module and theirs import no framework until one is started."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
+from typing import Any, ClassVar
+
+from sparring.core.capabilities import Capability
+from sparring.core.errors import UsageError, did_you_mean
+from sparring.targets.marked_tools import marked_names
+from sparring.targets.protocol import Target
+
+# The module and class of each framework's agent, and of its target.
+_TARGETS = (
+    ("pydantic_ai.agent", "AbstractAgent", "sparring.targets.pydantic_ai", "PydanticAI"),
+    ("langgraph.pregel", "Pregel", "sparring.targets.langgraph", "LangGraph"),
+    ("langgraph.graph", "StateGraph", "sparring.targets.langgraph", "LangGraph"),
+    ("agents.agent", "AgentBase", "sparring.targets.openai_agents", "OpenAIAgents"),
+)
+
+
+def wrap(agent: object) -> Target | None:
+    """The target for a framework's own object, or None for anything else."""
+    for home, kind, module, name in _TARGETS:
+        if isinstance(agent, getattr(sys.modules.get(home), kind, ())):
+            target: Target = getattr(import_module(module), name)(agent)
+            return target
+    return None
+
+
+class FrameworkTarget(Target):
+    """An agent object in this process. `options` go to the framework's own call that runs it."""
+
+    capabilities: frozenset[Capability] = frozenset(
+        {
+            "tool_requests",
+            "tool_outcomes",
+            "subagents",
+            "input_requests",
+            "reasoning",
+            "cancel",
+            "files",
+            "structured_output",
+            "stubs",
+        }
+    )
+    takes: ClassVar[str]
+    """What `agent` must be, for an error."""
+    reserved: ClassVar[frozenset[str]]
+    """The framework's options that each turn sets."""
+
+    def __init__(
+        self, agent: Any, *, per_session: Callable[[], Mapping[str, Any]] | None = None, **options: Any
+    ) -> None:
+        if not any(
+            isinstance(self, getattr(sys.modules.get(module), name, ()))
+            and isinstance(agent, getattr(sys.modules.get(home), kind, ()))
+            for home, kind, module, name in _TARGETS
+        ):
+            raise UsageError(f"sparring.{type(self).__name__} takes {self.takes}, not this {type(agent).__name__}.")
+        if per_session is not None and not callable(per_session):
+            raise UsageError(f"per_session is a function that returns a dict of options, not {per_session!r}.")
+        self.agent = agent
+        self._per_session = per_session
+        self._options = options
+
+    def identity(self) -> str:
+        return f"{self.kind}:{getattr(self.agent, 'name', None) or 'agent'}"
+
+    @abstractmethod
+    def registered_tools(self) -> Collection[str]: ...
+
+    def tool_names(self) -> Collection[str]:
+        return {*self.registered_tools(), *marked_names()}
+
+    def check_options(self, known: Collection[str]) -> None:
+        for name in self._options:
+            if name in self.reserved:
+                raise UsageError(f"sparring.{type(self).__name__} sets {name!r} itself on each turn. Leave it out.")
+            if name not in known:
+                raise UsageError(f"sparring.{type(self).__name__} has no option {name!r}.{did_you_mean(name, known)}")
+
+    def session_options(self) -> dict[str, Any]:
+        return {**self._options, **(self._per_session() if self._per_session else {})}

@@ -1,0 +1,32 @@
+"""An agent of the OpenAI Agents SDK as a target."""
+
+import inspect
+from collections.abc import Collection, Mapping
+
+from sparring.core.log import SessionLog
+from sparring.core.stubs import Stub
+from sparring.targets.framework import FrameworkTarget
+from sparring.targets.protocol import AgentSession
+
+
+class OpenAIAgents(FrameworkTarget):
+    """`OpenAIAgents(agent, context=...)`: the options are those of `Runner.run`."""
+
+    kind = "openai-agents"
+    takes = "an agents.Agent"
+    reserved = frozenset({"starting_agent", "input", "previous_response_id"})
+
+    async def start(self) -> None:
+        from agents import Runner
+
+        self.check_options(inspect.signature(Runner.run).parameters)
+
+    def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
+        from sparring.targets.openai_agents_session import Session
+
+        return Session(self.agent, log, self.session_options())
+
+    def registered_tools(self) -> Collection[str]:
+        from sparring.targets.openai_agents_hooks import tool_names
+
+        return tool_names(self.agent)

@@ -1,0 +1,30 @@
+"""A pydantic-ai agent as a target."""
+
+import inspect
+from collections.abc import Collection, Mapping
+
+from sparring.core.log import SessionLog
+from sparring.core.stubs import Stub
+from sparring.targets.framework import FrameworkTarget
+from sparring.targets.protocol import AgentSession
+
+
+class PydanticAI(FrameworkTarget):
+    """`PydanticAI(agent, deps=...)`: the options are those of `agent.run`."""
+
+    kind = "pydantic-ai"
+    takes = "a pydantic_ai.Agent"
+    reserved = frozenset({"user_prompt", "message_history", "conversation", "deferred_tool_results", "infer_name"})
+
+    async def start(self) -> None:
+        self.check_options(inspect.signature(self.agent.run).parameters)
+
+    def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
+        from sparring.targets.pydantic_ai_session import Session
+
+        return Session(self.agent, log, self.session_options())
+
+    def registered_tools(self) -> Collection[str]:
+        from sparring.targets.pydantic_ai_hooks import tool_names
+
+        return tool_names([*self.agent.toolsets, *(self._options.get("toolsets") or ())])
