@@ -24,6 +24,8 @@ class _Sent(Struct, gc=False):
     """Without the instructions that some formats keep apart."""
     ends: list[int] = []
     """For each item, how many messages it and those before it came to."""
+    first_new: int = 0
+    failed: bool = False
 
 
 class _Session:
@@ -37,7 +39,7 @@ class _Session:
         self.open_calls = OpenCalls()
         self._last = _Sent()
 
-    def send(self, request: ModelRequest, owner: str | None) -> list[Message]:
+    def send(self, request: ModelRequest, owner: str | None) -> _Sent:
         """Reads only what follows the part shared with the last request, whose messages the events then share too."""
         items, last = request.history, self._last
         shared = _shared(items, last.items) if last.format == request.codec.name else 0
@@ -46,14 +48,17 @@ class _Session:
         for item in items[shared:]:
             messages += read_item(request, item)
             ends.append(len(messages))
-        self._last = _Sent(request.codec.name, items, messages, ends)
+        again = shared == len(items) == len(last.items)
+        self._last = sent = _Sent(request.codec.name, items, messages, ends, last.first_new if again else old)
         if (system := read_system(request)) != self.system:
             self.system = system
         if (tools := read_tools(request)) != self.tools:
             self.tools = tools
-        for log_id, result in self.open_calls.answered(messages, old, owner):
-            self._settle(log_id, result)
-        return messages
+        # The same request again is a retry if the last one failed, and otherwise a twin's, with results of its own.
+        if not (again and last.failed):
+            for log_id, result in self.open_calls.answered(messages, sent.first_new, owner):
+                self._settle(log_id, result)
+        return sent
 
     def _settle(self, log_id: str, result: Message) -> None:
         text = result["content"]
@@ -74,23 +79,24 @@ def _shared(items: list[Any], before: list[Any]) -> int:
 class Observed:
     """One model call, from the moment that its request is sent."""
 
-    __slots__ = ("_data", "_history", "_owner", "_request", "_session", "_since", "_url")
+    __slots__ = ("_data", "_owner", "_request", "_sent", "_session", "_since", "_url")
 
     def __init__(self, session: _Session, request: ModelRequest, owner: str | None, url: str) -> None:
         self._session, self._request, self._owner, self._url = session, request, owner, url
         self._data: Json = {"model": request.model, "format": request.codec.name, "stream": request.stream}
         with session.lock:
             if request.embedding:
-                self._history = []
+                self._sent = _Sent()
                 self._data |= {"messages": [], "tools": []}
             else:
-                self._history = session.send(request, owner)
-                self._data |= {"messages": session.system + self._history, "tools": session.tools}
+                self._sent = session.send(request, owner)
+                self._data |= {"messages": session.system + self._sent.messages, "tools": session.tools}
         self._since = len(session.log.facts.events)
 
     def end(self, reply: ModelReply) -> None:
         session, owner = self._session, self._owner
         log = session.log
+        self._sent.failed = reply.outcome != "complete"
         log.model_call(self._data | _answer(self._request, reply, self._url), owner=owner)
         if reply.reasoning:
             log.reasoning(reply.reasoning, owner=owner)
@@ -102,7 +108,7 @@ class Observed:
                 with session.lock:
                     # The log tells open calls apart by id alone, so it makes one up where the provider's is taken.
                     log_id = self._requested(call, None if session.open_calls.has_id(call.id) else call.id)
-                    session.open_calls.add(call, log_id, owner, self._history)
+                    session.open_calls.add(call, log_id, owner, self._sent.messages)
 
     def _requested(self, call: ToolRequest, id: str | None) -> str:
         log = self._session.log

@@ -137,7 +137,10 @@ def _scripted_call(given: object) -> Call:
         )
     arguments = {} if given.input is UNSET else snapshot(given.input)
     if not isinstance(arguments, dict):
-        raise UsageError(f"The arguments of {given.name!r} are a dict, and these are {preview(arguments)}.")
+        raise UsageError(
+            f"The arguments of {given.name!r} are a dict, and these are {preview(arguments)}. "
+            "For broken JSON, use sparring.fault(malformed=...)."
+        )
     return Call(clean(given.name), arguments, id=_text("A call's id", given.id))
 
 

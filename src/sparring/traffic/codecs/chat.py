@@ -89,6 +89,12 @@ class _OpenCall(Struct):
     custom: bool
     arguments: list[str]
 
+    def goes_on(self, delta: _Call) -> bool:
+        """Asked of a delta that has a name. Some providers repeat it, and some give parallel calls one index."""
+        if delta.id and self.id:
+            return delta.id == self.id
+        return delta.index is not None and (not any(self.arguments) or self.request().malformed)
+
     def request(self) -> ToolRequest:
         text = "".join(self.arguments) if self.arguments else None
         return (ToolRequest if self.custom else reading.tool_request)(self.id, self.name, text)
@@ -136,8 +142,7 @@ class _Answer:
     def _add_call(self, delta: _Call) -> None:
         function = delta.function or delta.custom or _Function()
         call = self._by_index.get(delta.index) if self.streamed else None
-        # Some providers give parallel calls one index, or none. Then a name with a new id begins the next call.
-        if call is None or (function.name and (delta.id != call.id if delta.id and call.id else delta.index is None)):
+        if call is None or (function.name and not call.goes_on(delta)):
             call = self._by_index[delta.index] = _OpenCall(None, "", delta.custom is not None, [])
             self.calls.append(call)
         call.id = call.id or delta.id
