@@ -11,7 +11,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 os.environ.update(
-    AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1", LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1"
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
 

@@ -1,1 +1,106 @@
-"""Test AI agents the way pytest tests code."""
+"""Test AI agents the way pytest tests code.
+
+Each name is imported when it is first used: an agent that imports Sparring for `@sparring.tool` pays for no more.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sparring.api.audit import audit as audit
+    from sparring.api.calibrate import calibrate as calibrate
+    from sparring.api.calibrate import calibrate_async as calibrate_async
+    from sparring.api.compare import compare as compare
+    from sparring.api.grade import grade as grade
+    from sparring.api.grade import grade_async as grade_async
+    from sparring.api.run import run as run
+    from sparring.api.run import run_async as run_async
+    from sparring.api.simulate import simulate as simulate
+    from sparring.api.simulate import simulate_async as simulate_async
+    from sparring.checks import expect as expect
+    from sparring.checks.score import Score as Score
+    from sparring.checks.steps import call as call
+    from sparring.core.errors import SparringError as SparringError
+    from sparring.core.errors import UsageError as UsageError
+    from sparring.core.events import Event as Event
+    from sparring.core.records import InputRequest as InputRequest
+    from sparring.core.records import ToolCall as ToolCall
+    from sparring.core.records import Usage as Usage
+    from sparring.core.reporter import Reporter as Reporter
+    from sparring.core.results import AssertionResult as AssertionResult
+    from sparring.core.results import EvalResult as EvalResult
+    from sparring.core.results import Result as Result
+    from sparring.core.summary import RunInfo as RunInfo
+    from sparring.core.summary import Summary as Summary
+    from sparring.datasets.dataset import dataset as dataset
+    from sparring.evals.config import Config as Config
+    from sparring.evals.context import EvalContext as EvalContext
+    from sparring.evals.definition import eval as eval
+    from sparring.evals.session import Session as Session
+    from sparring.evals.simulated_user import Conversation as Conversation
+    from sparring.evals.turn import LiveTurn as LiveTurn
+    from sparring.evals.turn import Turn as Turn
+    from sparring.files.load import load as load
+    from sparring.judging.request import JudgeRequest as JudgeRequest
+    from sparring.judging.settings import Judge as Judge
+    from sparring.targets.function_context import AgentContext as AgentContext
+    from sparring.targets.langgraph import LangGraph as LangGraph
+    from sparring.targets.marked_tools import tool as tool
+    from sparring.targets.openai_agents import OpenAIAgents as OpenAIAgents
+    from sparring.targets.protocol import Answer as Answer
+    from sparring.targets.protocol import File as File
+    from sparring.targets.protocol import Target as Target
+    from sparring.targets.pydantic_ai import PydanticAI as PydanticAI
+    from sparring.targets.remote import Http as Http
+    from sparring.traffic.steps import fault as fault
+    from sparring.traffic.steps import reply as reply
+
+_EXPORTS = {
+    "api.audit": ("audit",),
+    "api.calibrate": ("calibrate", "calibrate_async"),
+    "api.compare": ("compare",),
+    "api.grade": ("grade", "grade_async"),
+    "api.run": ("run", "run_async"),
+    "api.simulate": ("simulate", "simulate_async"),
+    "checks": ("expect",),
+    "checks.score": ("Score",),
+    "checks.steps": ("call",),
+    "core.errors": ("SparringError", "UsageError"),
+    "core.events": ("Event",),
+    "core.records": ("InputRequest", "ToolCall", "Usage"),
+    "core.reporter": ("Reporter",),
+    "core.results": ("AssertionResult", "EvalResult", "Result"),
+    "core.summary": ("RunInfo", "Summary"),
+    "datasets.dataset": ("dataset",),
+    "evals.config": ("Config",),
+    "evals.context": ("EvalContext",),
+    "evals.definition": ("eval",),
+    "evals.session": ("Session",),
+    "evals.turn": ("LiveTurn", "Turn"),
+    "files.load": ("load",),
+    "evals.simulated_user": ("Conversation",),
+    "judging.settings": ("Judge",),
+    "judging.request": ("JudgeRequest",),
+    "targets.function_context": ("AgentContext",),
+    "targets.langgraph": ("LangGraph",),
+    "targets.marked_tools": ("tool",),
+    "targets.openai_agents": ("OpenAIAgents",),
+    "targets.protocol": ("Answer", "File", "Target"),
+    "targets.pydantic_ai": ("PydanticAI",),
+    "targets.remote": ("Http",),
+    "traffic.steps": ("fault", "reply"),
+}
+_HOMES = {name: f"sparring.{module}" for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sparring' has no attribute {name!r}")
+        home = import_module(_HOMES[name])
+        globals()[name] = getattr(home, name, None) or import_module(f"{_HOMES[name]}.{name}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -31,7 +31,7 @@ def checked_event_steps(steps: Iterable[str | Mapping[str, Any]]) -> list[EventS
         raise UsageError(f"The steps go in a list, such as [{steps!r}].")
     checked = []
     for step in steps:
-        parts = step if isinstance(step, Mapping) else {"type": step}
+        parts: Mapping[str, Any] = step if isinstance(step, Mapping) else {"type": step}
         if "type" not in parts or parts.keys() - {"type", "data", "count"}:
             raise UsageError(f"A step is an event type, or a dict of `type`, `data` and `count`, not {show(step)}.")
         count = checked_count(parts.get("count"))

@@ -5,7 +5,10 @@ from sparring.core.errors import TrialError
 from sparring.core.facts import Facts
 from sparring.core.records import ToolCall
 
-_REPORT = "Have the agent report them through `ctx`, or mark the tools with @sparring.tool."
+_REPORT = (
+    "Have the agent report them through `ctx`, or mark the tools with @sparring.tool."
+    " For an agent behind a URL, see --tool-calls-path and --serve."
+)
 _ADVICE: dict[Capability, str] = {
     "tool_requests": f"No tool calls were reported and no model calls were seen. {_REPORT}",
     "tool_outcomes": f"A request alone doesn't show a tool's outcome. {_REPORT}",

@@ -30,6 +30,8 @@ class TrialState(Struct, eq=False, gc=False):
     """On the monotonic clock."""
     asserted: bool = False
     """A plain `assert` held."""
+    operands: tuple[tuple[str, Any], ...] = ()
+    """The source and the value of each part of the plain `assert` that is being tested."""
     printed: int = 0
     """How many characters of output have been kept in `logs`."""
     line_open: bool = False
@@ -43,7 +45,7 @@ class Place(Struct, frozen=True, gc=False):
     """The session whose turn is running, when the role is "agent"."""
     owner: str | None = None
     """The call id of the subagent that is running."""
-    path: tuple[int, ...] = ()
+    path: tuple[str, ...] = ()
     """Tells apart concurrent branches of one trial, the same way on every run."""
 
 

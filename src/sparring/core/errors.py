@@ -26,6 +26,7 @@ class DataError(UsageError):
 
     def __init__(self, path: object, line: int | None, problem: str) -> None:
         super().__init__(f"{path}:{line}: {problem}" if line else f"{path}: {problem}")
+        self.line, self.problem = line, problem
 
 
 class RunFileError(UsageError):

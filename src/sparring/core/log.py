@@ -20,17 +20,19 @@ APPROVAL_OPTIONS = ("approve", "deny")
 class SessionLog(Ledger):
     """The log that a target writes to. `owner` is always the call id of a subagent, or None for the agent itself."""
 
-    __slots__ = ("_lock", "_sightings", "watchers")
+    __slots__ = ("_sightings", "left_parked", "lock", "watchers")
 
     def __init__(self, session_id: str, observes: frozenset[Capability]) -> None:
         super().__init__(session_id, observes)
         self.watchers: tuple[Callable[[], None], ...] = ()
         """Called after each event, on the thread that wrote it."""
-        self._lock = RLock()
+        self.left_parked = False
+        """The eval is over. Closing the session mustn't change what was pending, but a tool that still runs shows."""
+        self.lock = RLock()
         self._sightings = Sightings()
 
     def _write(self, type: str, data: dict[str, Any], owner: str | None = None) -> None:
-        with self._lock:
+        with self.lock:
             self.add(Event(type, data, time(), len(self.facts.turns) - (type != "turn.started"), owner))
         for watcher in self.watchers:
             watcher()
@@ -52,7 +54,7 @@ class SessionLog(Ledger):
             settled["data"] = snapshot(data)
         if failure:
             settled["error"] = snapshot(failure)
-        with self._lock:
+        with self.lock:
             self._write("turn.settled", settled)
             return self.latest_turn()
 
@@ -93,7 +95,7 @@ class SessionLog(Ledger):
         Reports from before event number `since` are of other calls: traffic passes where its model call began.
         """
         name, input = clean(name), snapshot(input)
-        with self._lock:
+        with self.lock:
             if known := self._sightings.claim(witness, name, input, call_id, since):
                 return known.call_id
             call_id = clean(call_id) if call_id else f"call-{len(self.facts.events)}"
@@ -110,6 +112,12 @@ class SessionLog(Ledger):
         """Does nothing if no such call is open. `inferred` marks a result that was only seen going back to a model."""
         self._settle("tool.settled", call_id, status, output, error, inferred)
 
+    def tool_paused(self, call_id: str) -> None:
+        """A marked tool parked its turn, and will report the same call again when it is resumed."""
+        with self.lock:
+            if call := self.tools.latest(call_id):
+                self._sightings.release("tool", call)
+
     def subagent_started(
         self,
         name: str,
@@ -120,7 +128,7 @@ class SessionLog(Ledger):
         owner: str | None = None,
     ) -> str:
         """Returns the id to pass as the `owner` of the subagent's own events."""
-        with self._lock:
+        with self.lock:
             call_id = clean(call_id) if call_id else f"subagent-{len(self.facts.events)}"
             data = {"call_id": call_id, "name": name, "input": input, "session_id": session_id}
             self._write("subagent.started", snapshot(data), owner)
@@ -134,9 +142,9 @@ class SessionLog(Ledger):
     ) -> None:
         calls = self.tools if type == "tool.settled" else self.subagents
         output = snapshot(output)
-        with self._lock:
+        with self.lock:
             index = calls.open_index(clean(call_id), inferred=inferred)
-            if index is None:
+            if index is None or (self.left_parked and status != "completed"):
                 return
             call = calls.all[index]
             if inferred and call.name in self.facts.watched:
@@ -162,7 +170,7 @@ class SessionLog(Ledger):
         owner: str | None = None,
     ) -> str:
         """Parks the turn. `kind` is "approval" or "question"; the tool and input default to those of `call_id`."""
-        with self._lock:
+        with self.lock:
             if call_id and tool is None and (call := self.tools.latest(call_id)):
                 tool, input = call.name, call.input
             request_id = clean(request_id) if request_id else f"request-{len(self.facts.events)}"
@@ -184,8 +192,9 @@ class SessionLog(Ledger):
     ) -> None:
         """Does nothing if no such request is pending."""
         data = {"request_id": request_id, "option_id": option_id, "text": text, "withdrawn": withdrawn}
-        with self._lock:
-            if any(request.request_id == request_id for request in self.facts.pending_input_requests):
+        with self.lock:
+            pending = self.facts.pending_input_requests
+            if not self.left_parked and any(request.request_id == request_id for request in pending):
                 self._write("input.resolved", snapshot(data))
 
     def withdraw_requests(self) -> None:

@@ -36,6 +36,8 @@ class AssertionResult(Struct, gc=False):
     """The source at `location`; kept only for a miss."""
     about: Sequence[tuple[str, int]] = ()
     """The events that it concerns, each as a session id and an index into that session's events."""
+    tools: Sequence[str] = ()
+    """The tools that it names."""
 
 
 class SessionResult(Struct, gc=False):

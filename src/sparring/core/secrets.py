@@ -1,8 +1,9 @@
 """Keeps keys, and whatever else the user names, out of everything that Sparring writes."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -20,10 +21,10 @@ def _could_be_secret(value: str) -> bool:
     return len(value) >= 16 or (len(value) >= 8 and not value.isalpha())
 
 
-def environment_secrets() -> set[str]:
+def environment_secrets(environment: Mapping[str, str] = os.environ) -> set[str]:
     """The values of variables named like a credential, and the passwords inside URLs."""
     found = set()
-    for name, value in os.environ.items():
+    for name, value in environment.items():
         if url := _URL_PASSWORD.match(value):
             found.add(url[1])
         elif _SECRET_NAME.search(name) and not _NOT_THE_SECRET.search(name):
@@ -48,7 +49,7 @@ class Redactor:
                 self._patterns.append(rule)
             elif rule:
                 # A value is often quoted as JSON inside other text, such as a tool's arguments.
-                self._literals |= {rule, _in_json(rule).decode()}
+                self._literals |= {rule, _in_json(rule).decode(), json.dumps(rule)[1:-1]}
         if len(self._literals) != before:
             literals = sorted(self._literals, key=len, reverse=True)
             self._probes = tuple({_in_json(literal[:_KEPT_BY_A_CUT]) for literal in literals})
@@ -58,10 +59,13 @@ class Redactor:
             ]
             self._any_literal = re.compile("|".join([*map(re.escape, literals), *cut]))
 
+    @property
+    def patterns(self) -> list[re.Pattern[str]]:
+        """Everything that it replaces."""
+        return [self._any_literal, *self._patterns] if self._any_literal else self._patterns
+
     def text(self, text: str) -> str:
-        if self._any_literal:
-            text = self._any_literal.sub(REDACTED, text)
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             text = pattern.sub(REDACTED, text)
         return text
 

@@ -23,6 +23,11 @@ class Sightings:
             if other != witness:
                 by_name.setdefault(call.name, []).append(call)
 
+    def release(self, witness: Witness, call: ToolCall) -> None:
+        """Lets `witness` report this call once more."""
+        if witness in self._unclaimed:
+            self._unclaimed[witness].setdefault(call.name, []).insert(0, call)
+
     def claim(self, witness: Witness, name: str, input: Any, call_id: str | None, since: int) -> ToolCall | None:
         """The call that another witness already reported, at or after event `since`, if this is the same one."""
         by_name = self._unclaimed.get(witness)

@@ -1,0 +1,17 @@
+"""`--list`: the selected evals, with no `setup`, target or agent touched."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sparring.api.options import RunOptions
+from sparring.api.project import Suite, opened
+from sparring.core.errors import UsageError
+
+
+def listed(suite: Suite, options: RunOptions) -> Iterator[dict[str, Any]]:
+    with opened(options, suite) as project:
+        for case in project.load()[1]:
+            if case.error:
+                raise UsageError(str(case.error))
+            description = case.described("description") or case.eval.description
+            yield project.redactor.data({"id": case.id, "description": description, "tags": case.tags})

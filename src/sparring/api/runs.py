@@ -1,0 +1,51 @@
+"""Looks at stored runs: `sparring runs` and `sparring show`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from sparring.api.summaries import summary_of
+from sparring.core.errors import RunFileError, UsageError, did_you_mean
+from sparring.reports.console import Terminal, print_failures, print_totals
+from sparring.reports.trial_text import trial_lines
+from sparring.runner.project import find_root
+from sparring.store.run_file import BENEATH, RunFile
+from sparring.store.runs import run_paths
+
+
+def runs(limit: int | None) -> Iterator[dict[str, Any]]:
+    """The newest first. A file that can't be read hides no other."""
+    for path in run_paths(find_root())[:limit]:
+        try:
+            run = RunFile(path)
+            yield {**asdict(run.info), **asdict(run.counts()), "state": run.state, "path": str(path)}
+        except RunFileError as error:
+            yield {"run_id": path.stem, "state": "unreadable", "error": str(error), "path": str(path)}
+
+
+def show_run(terminal: Terminal, run: RunFile, every: bool) -> None:
+    info = run.info
+    terminal.say([f"Run {info.run_id}: sparring {info.command}, {run.state}, started {info.started_at}", ""])
+    terminal.write(
+        terminal.verdict_line(row.verdict, row.id, f"{row.mode}, {row.seconds:.2f} s") for row in run.eval_rows()
+    )
+    print_failures(terminal, run, info.run_id, every)
+    print_totals(terminal, summary_of(run))
+
+
+def need_id(run: RunFile, id: str) -> None:
+    if not any(run.trial_rows(BENEATH, id=id)):
+        guess = did_you_mean(id, [row.id for row in run.eval_rows(order="position LIMIT 5000")])
+        raise UsageError(f"The run {run.info.run_id} has no eval {id!r}.{guess}")
+
+
+def show_eval(terminal: Terminal, run: RunFile, id: str, trial: int | None) -> None:
+    shown = False
+    for result in run.results(BENEATH + " AND trial = COALESCE(:trial, trial)", id=id, trial=trial):
+        detail = result.skip_reason or f"{result.mode}, trial {result.trial}, {result.seconds:.2f} s"
+        terminal.write([""] * shown + [terminal.verdict_line(result.verdict, result.id, detail)])
+        terminal.say(trial_lines(result), "  ")
+        shown = True
+    if not shown:
+        raise UsageError(f"{id} has no trial {trial}. Trials count from 0.")

@@ -1,0 +1,70 @@
+"""A stored run's summary, and the reports that are made from it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from sparring.api.options import PathLike, RunOptions
+from sparring.core.errors import UsageError
+from sparring.core.summary import Summary, exit_code
+from sparring.store.run_file import RunFile, Stored
+
+
+def summary_of(run: RunFile) -> Summary:
+    info, counts = run.info, run.counts()
+    return Summary(
+        run_id=info.run_id,
+        started_at=info.started_at,
+        completed_at=info.completed_at,
+        target=info.target,
+        **asdict(counts),
+        exit_code=exit_code(info, counts) if info.exit_code is None else info.exit_code,
+        path=run.path,
+        info=info,
+        results=Stored(run, "trials", run.results),
+        evals=Stored(run, "evals", run.evals),
+        measure=partial(_measure, run),
+    )
+
+
+def _measure(run: RunFile) -> Any:
+    from sparring.reports.statistics import measure
+
+    return measure(run)
+
+
+def report_paths(options: RunOptions) -> dict[str, Path]:
+    given = {"junit": options.junit, "markdown": options.markdown, "html": options.html}
+    return {kind: Path(path).absolute() for kind, path in given.items() if path}
+
+
+@contextmanager
+def _writing(kind: str, path: PathLike) -> Iterator[None]:
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise UsageError(f"Can't write the --{kind} report to {path}: {error.strerror}.") from None
+
+
+def check_writable(paths: dict[str, Path]) -> None:
+    """So that a run's calls aren't spent before a bad path shows."""
+    for kind, path in paths.items():
+        with _writing(kind, path):
+            existed = path.exists()
+            path.open("a").close()
+            if not existed:
+                path.unlink()
+
+
+def write_reports(summary: Summary, paths: dict[str, Path]) -> None:
+    for kind, path in paths.items():
+        # Each module has a function of its own name, which gives the report in pieces.
+        render: Callable[[Summary], Iterable[str]] = getattr(import_module(f"sparring.reports.{kind}"), kind)
+        with _writing(kind, path), path.open("w", encoding="utf-8") as file:
+            file.writelines(render(summary))

@@ -1,0 +1,67 @@
+"""The `sparring` command. Each subcommand is the `command` of its own module, imported when it is used."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from sparring.core.errors import SparringError, did_you_mean
+from sparring.reports.text import printable
+
+COMMANDS = ("init", "run", "simulate", "runs", "show", "view", "grade", "compare", "audit", "calibrate", "recordings")
+_EXIT_GRACE_SECONDS = 2.0
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(f"sparring.cli.{name}")]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            ctx.fail(f"There is no command {name!r}.{did_you_mean(name, COMMANDS)}")
+        command: click.Command = import_module(f"sparring.cli.{name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """A command returns its exit code, or None for 0."""
+        try:
+            code = super().invoke(ctx)
+        except SparringError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            code = 2
+        except KeyboardInterrupt:
+            code = 130
+        ctx.exit(code or 0)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="sparring", message="sparring %(version)s")
+def sparring() -> None:
+    """Test AI agents the way pytest tests code."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sparring(prog_name="sparring")
+    except SystemExit as exit:
+        if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+            timer = threading.Timer(_EXIT_GRACE_SECONDS, _exit_now, [exit.code])
+            timer.daemon = True
+            timer.start()
+        raise
+
+
+def _exit_now(code: int | None) -> None:
+    """Python waits for ever for a thread that an agent left hanging."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code or 0)

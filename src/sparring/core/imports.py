@@ -1,0 +1,39 @@
+"""Imports the user's code, and explains what went wrong."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from sparring.core.errors import UsageError, describe, did_you_mean
+from sparring.core.tracebacks import user_traceback
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Whatever the user's code raises in this block is a usage error that shows the file and the line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = user_traceback(error)
+        if isinstance(error, SyntaxError) and error.filename:
+            frames = f'File "{error.filename}", line {error.lineno}\n  {(error.text or "").strip()}'
+        elif isinstance(error, UsageError) and not frames:
+            raise
+        raise UsageError(f"{what}: {describe(error)}" + (f"\n{frames}" if frames else "")) from None
+
+
+def import_attribute(spec: str, role: str) -> Any:
+    """The object at `module:attr`. `role` says what it is for, such as "target"."""
+    module, _, attributes = spec.partition(":")
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not module or not attributes:
+        raise UsageError(f"The {role} {spec!r} should look like `package.module:function`.")
+    with explained(f"The {role} {spec!r} can't be imported"):
+        found: Any = import_module(module)
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            guess = did_you_mean(attribute, dir(found))
+            raise UsageError(f"The {role} {spec!r} can't be found: {module} has no {attribute!r}.{guess}")
+        found = getattr(found, attribute)
+    return found

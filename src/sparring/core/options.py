@@ -1,0 +1,38 @@
+"""Checks of the options that the decorator, the config and the command share."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from sparring.core.errors import UsageError, did_you_mean
+
+# Options of similar tools that spelling alone wouldn't lead to.
+_OTHER_NAMES = {"repeat": "trials", "epochs": "trials", "dataset": "cases", "concurrency": "max_concurrency"}
+
+
+def refuse_unknown(where: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint = did_you_mean(_OTHER_NAMES.get(name, name), known) or f" It takes {', '.join(known)}."
+            raise UsageError(f"{where} has no option {name!r}.{hint}")
+
+
+def check_numbers(options: Any) -> None:
+    """Checks whichever of these attributes `options` has and has set."""
+    for name, kinds, valid, meaning in (
+        ("timeout", (int, float), lambda x: x > 0, "a number of seconds above 0"),
+        ("trials", (int,), lambda x: x >= 1, "a whole number from 1"),
+        ("max_concurrency", (int,), lambda x: x >= 1, "a whole number from 1"),
+        ("max_tokens", (int,), lambda x: x >= 1, "a whole number from 1"),
+        ("max_cost", (int, float), lambda x: x > 0, "a number of dollars above 0"),
+        ("min_pass_rate", (int, float), lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.8"),
+    ):
+        value = getattr(options, name, None)
+        if value is not None and (type(value) not in kinds or not valid(value)):  # type: ignore[no-untyped-call]
+            raise UsageError(f"`{name}` is {meaning}, not {value!r}.")
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """An option that takes a list, and accepts a single item in its place."""
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)

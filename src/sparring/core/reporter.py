@@ -1,0 +1,36 @@
+"""How results reach the user's own code while a run goes on."""
+
+from typing import Any, Protocol
+
+from sparring.core.errors import UsageError
+from sparring.core.options import as_tuple, refuse_unknown
+from sparring.core.results import EvalResult, Result
+from sparring.core.summary import RunInfo, Summary
+
+HOOKS = ("on_run_start", "on_eval_start", "on_trial_complete", "on_eval_complete", "on_run_complete")
+
+
+class Reporter(Protocol):
+    """Define any of these, plain or async. They run one at a time, and one that raises loses no results."""
+
+    def on_run_start(self, run: RunInfo, /) -> Any: ...
+
+    def on_eval_start(self, id: str, /) -> Any: ...
+
+    def on_trial_complete(self, result: Result, /) -> Any: ...
+
+    def on_eval_complete(self, result: EvalResult, /) -> Any: ...
+
+    def on_run_complete(self, summary: Summary, /) -> Any: ...
+
+
+def checked_reporters(given: Any) -> tuple[Reporter, ...]:
+    reporters = as_tuple(given)
+    for reporter in reporters:
+        if isinstance(reporter, type):
+            raise UsageError(f"A reporter is an instance. Write {reporter.__name__}() in place of {reporter.__name__}.")
+        hooks = [name for name in dir(reporter) if name.startswith("on_")]
+        if not any(name in HOOKS for name in hooks):
+            refuse_unknown(f"The reporter {type(reporter).__name__}", hooks, HOOKS)
+            raise UsageError(f"The reporter {reporter!r} has none of the methods {', '.join(HOOKS)}.")
+    return reporters

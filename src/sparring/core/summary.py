@@ -1,0 +1,103 @@
+"""A run as a whole."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from sparring.core.results import EvalResult, Result
+
+RunState = Literal["running", "finished", "interrupted", "stopped"]
+
+
+class RunInfo(Struct):
+    """What a run file says about its run."""
+
+    run_id: str
+    started_at: str
+    """ISO 8601, in UTC."""
+    target: dict[str, Any]
+    command: str = "run"
+    mode: str = "auto"
+    strict: bool = False
+    state: RunState = "running"
+    """Still "running" if its process was killed."""
+    completed_at: str | None = None
+    seconds: float = 0.0
+    stopped: str | None = None
+    """Why it ended with evals left to run."""
+    problems: list[str] = []
+    """What fails the run apart from its evals, such as an orphan recording or a failed teardown."""
+    notes: list[str] = []
+    ungraded_ground_truth: int = 0
+    exit_code: int | None = None
+    """None until it ends."""
+
+
+class Counts(Struct):
+    """Of evals, not of trials. The three modes leave out skipped evals."""
+
+    passed: int = 0
+    failed: int = 0
+    scored: int = 0
+    skipped: int = 0
+    errored: int = 0
+    scripted: int = 0
+    replayed: int = 0
+    live: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.passed + self.failed + self.scored + self.skipped
+
+
+@dataclass(kw_only=True)
+class Summary:
+    """What `sparring.run` returns. `results`, `evals` and `stats` are read from the run file when they are used."""
+
+    run_id: str
+    started_at: str
+    completed_at: str | None
+    target: dict[str, Any]
+    passed: int
+    failed: int
+    scored: int
+    skipped: int
+    errored: int
+    scripted: int
+    replayed: int
+    live: int
+    exit_code: int
+    path: Path
+    info: RunInfo = field(repr=False)
+    results: Sequence[Result] = field(repr=False)
+    """One for each trial."""
+    evals: Sequence[EvalResult] = field(repr=False)
+    measure: Callable[[], Any] = field(repr=False)
+    comparison: Any = field(default=None, repr=False)
+    """With a baseline."""
+    extras: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Further keys of `--json`."""
+
+    @cached_property
+    def stats(self) -> Any:
+        return self.measure()
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        """So that `assert sparring.run()` can't be falsely green."""
+        return self.ok
+
+
+def exit_code(info: RunInfo, counts: Counts, gate_failed: bool | None = None) -> int:
+    """`gate_failed` is a baseline's verdict, which takes the place of the evals' own."""
+    if info.state == "interrupted":
+        return 130
+    failed = bool(counts.failed or (info.strict and counts.scored)) if gate_failed is None else gate_failed
+    return int(failed or info.state != "finished" or bool(info.problems) or counts.skipped == counts.total)

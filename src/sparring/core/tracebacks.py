@@ -1,0 +1,65 @@
+"""Points at the user's own code, and leaves out Sparring's and the event loop's."""
+
+import asyncio
+import linecache
+import sys
+from pathlib import Path
+from types import FrameType
+
+from sparring.core.values import clean
+
+_PACKAGE = str(Path(__file__).parent.parent) + "/"
+_HIDDEN = (_PACKAGE, str(Path(asyncio.__file__).parent), "<frozen importlib")
+_KEPT_FRAMES = 12
+
+
+class Locations:
+    """Spells places in the project as `path:line`, from its root."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._spelt: dict[tuple[str, int], str | None] = {}
+
+    def at(self, filename: str, line: int) -> str | None:
+        try:
+            return self._spelt[filename, line]
+        except KeyError:
+            place = None if filename.startswith(_HIDDEN) else f"{self.relative(filename)}:{line}"
+            return self._spelt.setdefault((filename, line), place)
+
+    def relative(self, filename: str | Path) -> str:
+        path = Path(filename)
+        return clean((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
+
+    def caller(self, skip: int) -> str | None:
+        """The nearest line outside Sparring, after `skip` frames that are known to be inside it."""
+        frame: FrameType | None = sys._getframe(skip + 1)
+        while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+            frame = frame.f_back
+        return frame and self.at(frame.f_code.co_filename, frame.f_lineno)
+
+    def code(self, location: str) -> str:
+        """The statement that starts at `location`, on one line."""
+        path, _, number = location.rpartition(":")
+        statement = ""
+        for line in linecache.getlines(str(self.root / path))[int(number) - 1 : int(number) + 7]:
+            statement += line.strip() if statement[-1:] in "([{" else " " + line.strip()
+            if sum(map(statement.count, "([{")) <= sum(map(statement.count, ")]}")):
+                break
+        return statement
+
+
+def user_traceback(error: BaseException) -> str | None:
+    """The frames of `error` that the user can act on, in Python's own layout."""
+    import traceback
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_HIDDEN)]
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    locations = Locations(Path.cwd())
+    lines = [
+        f'File "{locations.relative(frame.filename)}", line {frame.lineno}, in {frame.name}\n  {frame.line}'
+        for frame in own[-_KEPT_FRAMES:]
+    ]
+    return clean("\n".join(lines)) or None

@@ -1,0 +1,228 @@
+"""The assertions that `t`, a session and a turn all have. Each records a result and doesn't raise."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import UNSET
+
+from sparring.checks import calls, events, expect, turns
+from sparring.checks.matchers import Count, checked_count, checked_text, show
+from sparring.checks.score import Score
+from sparring.checks.steps import Call, call, checked_name
+from sparring.checks.trajectory import Order, checked_order, checked_steps, trajectory
+from sparring.core.errors import TrialError, UsageError
+from sparring.core.events import Event
+from sparring.core.facts import Facts
+from sparring.core.records import CallStatus
+from sparring.core.results import AssertionResult
+from sparring.core.values import shorten, snapshot
+from sparring.evals.handle import Handle
+from sparring.evals.trial import Check, Trial
+
+
+class Assertions:
+    __slots__ = ()
+    _trial: Trial
+
+    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
+        """Scores `check(facts, *args)` on this scope's facts, now or at the end."""
+        raise NotImplementedError
+
+    def _record(self, name: str, check: Check, *args: Any, tools: Sequence[str] = ()) -> Handle:
+        result = self._trial.open(name, "gate", None, tools)
+        self._apply(result, check, args)
+        return Handle(result)
+
+    def _loosened(self, strict: Any, live: Any) -> Any:
+        return strict if live is None or self._trial.state.traffic.script_in_use else live
+
+    def succeeded(self) -> Handle:
+        """There is a turn, and none failed, was cancelled or is still unanswered."""
+        return self._record("succeeded", turns.succeeded)
+
+    def parked(self) -> Handle:
+        """The agent is waiting for an approval or an answer, and nothing failed."""
+        return self._record("parked", turns.parked)
+
+    def failed(self, code: Any = UNSET) -> Handle:
+        """A turn failed, which then doesn't fail the eval. `code` is a matcher for its failure code."""
+        return self._record("failed", _expected_failure, self._trial.excused, code)
+
+    def cancelled(self) -> Handle:
+        return self._record("cancelled", turns.cancelled)
+
+    def message_includes(self, text: str | re.Pattern[str], *, ignore_case: bool = False) -> Handle:
+        """The agent's messages, joined by newlines, hold the text or match the regex."""
+        wanted = checked_text(text)
+        name = shorten(wanted, 60) if isinstance(wanted, str) else show(wanted)
+        return self._record(f"message_includes({name})", turns.message_includes, wanted, ignore_case)
+
+    def called_tool(
+        self,
+        name: str,
+        input: Any = UNSET,
+        *,
+        output: Any = UNSET,
+        status: CallStatus | None = None,
+        count: Count = None,
+        live_count: Count = None,
+        subagent: str | None = None,
+    ) -> Handle:
+        """Counts completed calls, unless given `status`. Without `count`, there must be at least one."""
+        step, count = call(name, input, output=output, status=status), checked_count(count)
+        if live_count is None:
+            return self._record(f"called_tool({name})", calls.called_tool, step, count, subagent, tools=(name,))
+        checked_count(live_count)
+
+        def check(facts: Facts) -> Score:
+            return calls.called_tool(facts, step, self._loosened(count, live_count), subagent)
+
+        return self._record(f"called_tool({name})", check, tools=(name,))
+
+    def not_called_tool(
+        self, name: str, input: Any = UNSET, *, status: CallStatus | None = None, subagent: str | None = None
+    ) -> Handle:
+        """Misses on any request, a subagent's too. With `status="completed"` it means that the tool never ran."""
+        step = call(name, input, status=status)
+        return self._record(f"not_called_tool({name})", calls.not_called_tool, step, subagent, tools=(name,))
+
+    def loaded_skill(
+        self, name: str, *, output: Any = UNSET, status: CallStatus | None = None, count: Count = None
+    ) -> Handle:
+        step = calls.skill_step(checked_name(name), output, status)
+        return self._record(f"loaded_skill({name})", calls.called_tool, step, checked_count(count))
+
+    def tool_order(self, names: Iterable[str], *, live_order: Order | None = None) -> Handle:
+        """The names are a subsequence of the requests, whatever became of those."""
+        return self._steps("tool_order", names, "in_order", live_order, any_status=True)
+
+    def trajectory(
+        self,
+        steps: Iterable[str | Call],
+        order: Order = "in_order",
+        *,
+        live_order: Order | None = None,
+    ) -> Handle:
+        """Each step is satisfied by a call of its own: a completed one, unless the step gives a status."""
+        return self._steps("trajectory", steps, order, live_order, any_status=False)
+
+    def _steps(
+        self,
+        kind: str,
+        given: Iterable[str | Call],
+        order: Order,
+        live_order: Order | None,
+        any_status: bool,
+    ) -> Handle:
+        steps = checked_steps(given)
+        for one in (order, live_order or order):
+            checked_order(one)
+        names = [step.name for step in steps]
+
+        def check(facts: Facts) -> Score:
+            return trajectory(facts, steps, self._loosened(order, live_order), any_status)
+
+        return self._record(f"{kind}({calls.listing(names)})", check, tools=names)
+
+    def used_no_tools(self) -> Handle:
+        return self._record("used_no_tools", calls.max_tool_calls, 0)
+
+    def max_tool_calls(self, limit: int) -> Handle:
+        """Counts requests of any status, a subagent's too."""
+        return self._at_most("max_tool_calls", calls.max_tool_calls, limit)
+
+    def called_subagent(
+        self,
+        name: str,
+        input: Any = UNSET,
+        *,
+        output: Any = UNSET,
+        status: CallStatus | None = None,
+        count: Count = None,
+    ) -> Handle:
+        step = call(name, input, output=output, status=status)
+        return self._record(f"called_subagent({name})", calls.called_subagent, step, checked_count(count))
+
+    def no_failed_actions(self) -> Handle:
+        """No tool or subagent call failed. A denied call isn't a failed one."""
+        return self._record("no_failed_actions", calls.no_failed_actions)
+
+    def event(self, type: str, data: Any = UNSET, *, count: Count = None, live_count: Count = None) -> Handle:
+        checked_name(type), checked_count(count), checked_count(live_count)
+
+        def check(facts: Facts) -> Score:
+            return events.event(facts, events.EventStep(type, data, self._loosened(count, live_count)))
+
+        return self._record(f"event({type})", check)
+
+    def not_event(self, type: str, data: Any = UNSET) -> Handle:
+        return self._record(f"not_event({type})", events.event, events.EventStep(checked_name(type), data, 0))
+
+    def event_order(self, steps: Iterable[str | Mapping[str, Any]]) -> Handle:
+        """The steps are a subsequence of the events. Each is a type, or a dict of `type`, `data` and `count`."""
+        checked = events.checked_event_steps(steps)
+        return self._record(f"event_order({calls.listing([s.type for s in checked])})", events.event_order, checked)
+
+    def events_satisfy(
+        self, label: str | Callable[[list[Event]], object], fn: Callable[[list[Event]], object] | str | None = None
+    ) -> Handle:
+        """`fn(events)` is true. The label and the function may come in either order."""
+        name, predicate = (fn, label) if callable(label) else (label, fn)
+        if not callable(predicate):
+            raise UsageError('`events_satisfy` takes a label and a function, such as ("short", lambda events: …).')
+        return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, predicate)
+
+    def max_tokens(self, limit: int) -> Handle:
+        """The agent's input and output tokens together."""
+        return self._at_most("max_tokens", turns.max_tokens, limit)
+
+    def max_cost(self, limit: float) -> Handle:
+        """In US dollars."""
+        return self._at_most("max_cost", turns.max_cost, limit)
+
+    def max_seconds(self, limit: float) -> Handle:
+        """The time spent in turns."""
+        return self._at_most("max_seconds", turns.max_seconds, limit)
+
+    def _at_most(self, name: str, check: Check, limit: float) -> Handle:
+        if type(limit) not in (int, float) or not limit >= 0:
+            raise UsageError(f"`{name}` takes a number from 0, not {limit!r}.")
+        return self._record(f"{name}({limit})", check, limit)
+
+
+class OutputAssertions(Assertions):
+    """A session's and a turn's, which see their events as they stand at the call."""
+
+    __slots__ = ()
+
+    @property
+    def _facts(self) -> Facts:
+        raise NotImplementedError
+
+    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
+        self._trial.evaluate(result, after_a_turn, check, self._facts, args)
+
+    def output_equals(self, value: Any, *, ignore_case: bool = False) -> Handle:
+        """The last turn's structured data, or else its message, is wholly equal to `value`."""
+        return self._record("output_equals", _output, expect.equals(snapshot(value), ignore_case=ignore_case))
+
+    def output_matches(self, schema: Any) -> Handle:
+        """The last turn's output is valid for a type, a pydantic model or a JSON Schema."""
+        return self._record("output_matches", _output, expect.matches(schema))
+
+
+def after_a_turn(check: Check, facts: Facts, args: tuple[Any, ...]) -> Score:
+    if not facts.turns and check is not turns.succeeded:
+        raise TrialError("eval", "Nothing was sent to the agent, so there is nothing to check.")
+    return check(facts, *args)
+
+
+def _expected_failure(facts: Facts, excused: list[Any], code: Any) -> Score:
+    excused += turns.failed_turns(facts, code)
+    return turns.failed(facts, code)
+
+
+def _output(facts: Facts, expectation: expect.Expectation) -> Score:
+    score: Score = expectation.score(facts.turns[-1].output)
+    return score

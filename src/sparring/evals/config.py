@@ -1,0 +1,58 @@
+"""`sparring.Config`, the settings of a project."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from sparring.core.errors import UsageError
+from sparring.core.options import as_tuple, check_numbers, refuse_unknown
+from sparring.core.reporter import Reporter, checked_reporters
+
+
+@dataclass(kw_only=True)
+class Config:
+    """Name it `config` in evals/config.py. A flag beats an eval's option, which beats this."""
+
+    target: Any = None
+    """The default agent: a function, a framework object, a `module:attr`, a URL, or a key of `targets`."""
+    targets: Mapping[str, Any] = field(default_factory=dict)
+    judge: Any = None
+    max_concurrency: int = 8
+    timeout: float = 300.0
+    trials: int = 1
+    min_pass_rate: float | None = None
+    setup: Callable[[], Any] | None = None
+    """Runs once, before any target starts. Its result is `t.context`."""
+    teardown: Callable[[Any], Any] | None = None
+    each: Callable[[Any], Any] | None = None
+    """`each(t)` gives a context manager around every trial. A generator that yields once will do."""
+    reporters: Sequence[Reporter] = ()
+    redact: Sequence[str | re.Pattern[str]] = ()
+    """Texts and regexes to keep out of recordings, run files and reports."""
+    mask: Sequence[str | re.Pattern[str]] = ()
+    """What varies between runs in a model request, and mustn't make its recording stale."""
+    allow_hosts: Sequence[str] = ()
+    """Hosts that a scripted or replayed eval may reach."""
+    record_hosts: Sequence[str] = ()
+    """Hosts whose HTTP exchanges are recorded and replayed with the model's."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        refuse_unknown("sparring.Config", options, [option.name for option in fields(cls)])
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        check_numbers(self)
+        self.reporters = checked_reporters(self.reporters)
+        for name in ("setup", "teardown", "each"):
+            if (hook := getattr(self, name)) is not None and not callable(hook):
+                raise UsageError(f"`{name}` is a function, not {hook!r}. Pass it without calling it.")
+        for name in ("redact", "mask", "allow_hosts", "record_hosts"):
+            setattr(self, name, as_tuple(getattr(self, name)))
+            for rule in getattr(self, name):
+                if not isinstance(rule, str if "hosts" in name else str | re.Pattern):
+                    raise UsageError(
+                        f"`{name}` takes a list of texts or compiled regexes, not a {type(rule).__name__}."
+                    )
+        if not isinstance(self.targets, Mapping):
+            raise UsageError('`targets` is a dict from names to agents, such as {"web": "shop.agent:reply"}.')

@@ -1,0 +1,179 @@
+"""`t`, the first argument of every eval."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from functools import partial
+from inspect import isawaitable
+from typing import Any, Generic, NoReturn, TypeVar, Unpack
+
+from msgspec import UNSET, Struct
+
+from sparring.checks.expect import Scorer
+from sparring.checks.score import Score, as_score, checked_threshold
+from sparring.checks.steps import checked_name
+from sparring.core.errors import Skip, UsageError, did_you_mean
+from sparring.core.results import AssertionResult, Mode
+from sparring.core.stubs import Stub, is_exception
+from sparring.core.values import as_text, preview, snapshot
+from sparring.core.verdicts import grade
+from sparring.evals.assertions import Assertions
+from sparring.evals.handle import Handle
+from sparring.evals.judged import Judged
+from sparring.evals.session import Session, TurnOptions, need_target
+from sparring.evals.target_view import TargetView
+from sparring.evals.trial import Check, Stop, Trial, spoil
+from sparring.evals.turn import Turn
+from sparring.targets.marked_tools import protect
+
+_T = TypeVar("_T")
+
+
+class EvalContext(Assertions, Judged):
+    """Its assertions see all of the eval's sessions as they stand at the end."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+
+    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
+        self._trial.at_end.append((result, check, args))
+
+    @property
+    def id(self) -> str:
+        return self._trial.state.id
+
+    @property
+    def trial(self) -> int:
+        """Which trial this is, from 0."""
+        return self._trial.state.index
+
+    @property
+    def context(self) -> Any:
+        """What the config's `setup` returned."""
+        return self._trial.settings.context
+
+    @property
+    def mode(self) -> Mode:
+        """Where the agent's model answers come from."""
+        mode: Mode = self._trial.state.traffic.mode
+        return mode
+
+    @property
+    def signal(self) -> asyncio.Event:
+        """Set when the eval times out or the run is cancelled."""
+        trial = self._trial
+        trial.signal = trial.signal or asyncio.Event()
+        if trial.stopped:
+            trial.signal.set()
+        return trial.signal
+
+    @property
+    def target(self) -> TargetView:
+        return TargetView(self._trial)
+
+    def session(self, **options: Unpack[TurnOptions]) -> Session:
+        """Opens a conversation. The options hold for each of its turns."""
+        return Session(self._trial, options)
+
+    def send(self, message: Any, **options: Unpack[TurnOptions]) -> Coroutine[Any, Any, Turn]:
+        """Opens a new session with this message. Go on with `turn.session.send`."""
+        return Session(self._trial, {}).send(message, **options)
+
+    def check(self, value: Any, expectation: Scorer) -> Handle:
+        """Records an `expect` assertion, or one of your own, about any value."""
+        result = self._expecting(expectation)
+        self._score(result, expectation.score, value)
+        return Handle(result)
+
+    def require(self, value: _T, expectation: Scorer) -> Awaitable[_T]:
+        """Like `check`, but always a gate, and a miss stops the body. It gives `value` back."""
+        result = self._expecting(expectation)
+        result.severity = "gate"
+        required = _Required(value, result, self._score(result, expectation.score, value))
+        if required.scoring is None:
+            required.stop_on_a_miss()
+        return required
+
+    def score(self, name: str, value: float | Score | Awaitable[Any] | Callable[[], Any]) -> Handle:
+        """Records a number from 0 to 1. It is soft, and only tracked until it is given a threshold."""
+        result = self._trial.open(checked_name(name), "soft")
+        self._score(result, value if callable(value) else lambda: value)
+        return Handle(result)
+
+    def _expecting(self, expectation: Scorer) -> AssertionResult:
+        if not callable(getattr(expectation, "score", None)):
+            advice = "satisfies(fn, label)" if callable(expectation) else f"equals({preview(expectation, 60)})"
+            raise UsageError(f"A check takes a value and then an expectation, such as expect.{advice}.")
+        severity: Any = getattr(expectation, "severity", "gate")
+        threshold = getattr(expectation, "threshold", None)
+        if severity not in ("gate", "soft"):
+            raise UsageError(f'A severity is "gate" or "soft", not {severity!r}.')
+        name = str(getattr(expectation, "name", type(expectation).__name__))
+        return self._trial.open(name, severity, None if threshold is None else checked_threshold(threshold))
+
+    def _score(self, result: AssertionResult, scorer: Callable[..., Any], *args: Any) -> asyncio.Task[None] | None:
+        try:
+            answer = scorer(*args)
+        except (Exception, SystemExit) as error:
+            spoil(result, error, "eval")
+            return None
+        if type(answer) is not Score and isawaitable(answer):
+            return self._trial.start_scoring(result, answer, "eval")
+        self._trial.evaluate(result, as_score, answer)
+        return None
+
+    def skip(self, reason: str = "") -> NoReturn:
+        """Ends the eval as skipped. Whatever has already failed still fails it."""
+        raise Skip(reason)
+
+    def log(self, *values: Any) -> None:
+        """Keeps a line with the result."""
+        self._trial.state.logs.append(" ".join(as_text(snapshot(value)) for value in values))
+        self._trial.state.line_open = False
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def cleanup(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """Calls a plain or async function when the trial ends, however it ends. The last one added runs first."""
+        self._trial.cleanups.append(partial(function, *args, **kwargs))
+
+    def script(self, *steps: Any) -> None:
+        """Answers the agent's model calls with `sparring.reply` and `sparring.fault` steps, in order."""
+        self._trial.state.traffic.script(steps)
+
+    def stub_tool(
+        self, name: str, *, returns: Any = UNSET, raises: Any = UNSET, results: Sequence[Any] | Any = UNSET
+    ) -> None:
+        """Answers this eval's calls of a tool in place of its real code. The last of `results` repeats."""
+        target, state = need_target(self._trial), self._trial.state
+        if [returns is UNSET, raises is UNSET, results is UNSET].count(False) != 1:
+            raise UsageError("`stub_tool` takes exactly one of `returns`, `raises` and `results`.")
+        if raises is not UNSET and not is_exception(raises):
+            raise UsageError(f"`raises` takes an exception, such as RuntimeError({raises!r}).")
+        if results is not UNSET and not (isinstance(results, list | tuple) and results):
+            raise UsageError(f"`results` is a list with an answer for each call, not {preview(results)}.")
+        if "stubs" not in target.capabilities:
+            raise UsageError(f"This {target.kind} target can't stub tools, so the real {name} would have run.")
+        known = target.tool_names()
+        if known is not None and name not in known:
+            hint = did_you_mean(name, known) or " Mark its function with @sparring.tool."
+            raise UsageError(f"There is no tool named {name!r} to stub.{hint}")
+        state.stubs[name] = Stub(name, [raises if returns is UNSET else returns] if results is UNSET else results)
+        protect(name, state)
+
+
+class _Required(Struct, Generic[_T]):
+    value: _T
+    result: AssertionResult
+    scoring: asyncio.Task[None] | None
+
+    def stop_on_a_miss(self) -> None:
+        grade(self.result)
+        if not self.result.passed:
+            raise Stop
+
+    def __await__(self) -> Generator[Any, None, _T]:
+        if self.scoring:
+            yield from self.scoring
+            self.stop_on_a_miss()
+        return self.value

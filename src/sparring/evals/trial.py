@@ -1,0 +1,165 @@
+"""One trial of one eval: the sessions, assertions and errors that `t`, its sessions and its turns share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from sparring.checks.score import Score, as_score
+from sparring.core.ambient import TrialState
+from sparring.core.errors import ErrorSource, Skip, TrialError, describe
+from sparring.core.facts import Facts, join
+from sparring.core.log import SessionLog
+from sparring.core.records import TurnRecord
+from sparring.core.results import AssertionResult, Severity
+from sparring.core.secrets import Redactor
+from sparring.core.tracebacks import Locations, user_traceback
+from sparring.core.values import clean
+from sparring.evals.config import Config
+from sparring.evals.definition import Eval
+from sparring.evals.handle import Handle
+from sparring.evals.plain_asserts import explain_assert
+from sparring.targets.protocol import Target
+
+if TYPE_CHECKING:
+    from sparring.evals.session import Session
+
+Check = Callable[..., Score]
+
+
+class Stop(BaseException):
+    """Ends the body after a missed `require`, which has already recorded why."""
+
+
+class Settings(Struct):
+    """What is the same for every trial of a run."""
+
+    config: Config
+    locations: Locations
+    redactor: Redactor
+    judge: Any = None
+    """The flag's, which beats the eval's and the config's."""
+    context: Any = None
+
+
+class Problem(Struct, frozen=True, gc=False):
+    source: ErrorSource
+    message: str
+    traceback: str | None = None
+
+
+class Trial:
+    skip_reason: str | None = None
+    signal: asyncio.Event | None = None
+    stopped = False
+    """It timed out, or the run was interrupted."""
+    unawaited = 0
+    """Calls that would talk to the agent, and have yet to be awaited."""
+    closed = False
+    """The body is over, and no turn may start."""
+
+    def __init__(self, state: TrialState, eval: Eval, settings: Settings, target: Target | None) -> None:
+        self.state = state
+        self.eval = eval
+        self.settings = settings
+        self.target = target
+        self.metadata: dict[str, Any] = {}
+        self.logs: list[SessionLog] = []
+        self.sessions: list[Session] = []
+        self.assertions: list[AssertionResult] = []
+        self.problems: list[Problem] = []
+        self.at_end: list[tuple[AssertionResult, Check, tuple[Any, ...]]] = []
+        self.scoring: list[tuple[AssertionResult, asyncio.Task[None]]] = []
+        self.cleanups: list[Callable[[], Any]] = []
+        self.excused: list[TurnRecord] = []
+
+    def facts(self) -> Facts:
+        return join([log.facts for log in self.logs])
+
+    def adopt(self, log: SessionLog) -> None:
+        """Takes on a session that was played elsewhere."""
+        self.logs.append(log)
+
+    def open(
+        self, name: str, severity: Severity = "gate", threshold: float | None = None, tools: Sequence[str] = ()
+    ) -> AssertionResult:
+        """A result with no score yet, placed at the eval's own line."""
+        result = AssertionResult(clean(name), None, severity, threshold, tools=tools)
+        result.location = self.settings.locations.caller(2)
+        self.assertions.append(result)
+        return result
+
+    def evaluate(self, result: AssertionResult, check: Check, *args: Any) -> None:
+        try:
+            _fill(result, check(*args))
+        except (Exception, SystemExit) as error:
+            spoil(result, error, "eval")
+
+    def defer(
+        self,
+        name: str,
+        score: Awaitable[Any],
+        *,
+        severity: Severity = "gate",
+        threshold: float | None = None,
+        source: ErrorSource = "eval",
+    ) -> Handle:
+        """Starts a scorer that has to wait for something. The trial ends only when it has answered."""
+        result = self.open(name, severity, threshold)
+        self.start_scoring(result, score, source)
+        return Handle(result)
+
+    def start_scoring(self, result: AssertionResult, score: Awaitable[Any], source: ErrorSource) -> asyncio.Task[None]:
+        task = asyncio.create_task(_scored(result, score, source))
+        self.scoring.append((result, task))
+        return task
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self.signal:
+            self.signal.set()
+
+    def note(self, error: BaseException) -> None:
+        """Takes in whatever ended the body, or a step after it."""
+        if isinstance(error, BaseExceptionGroup):
+            for inner in error.exceptions:
+                self.note(inner)
+        elif isinstance(error, Skip):
+            self.skip_reason = clean(str(error))
+        elif isinstance(error, AssertionError):
+            self._note_assert(error)
+        elif not isinstance(error, Stop) and not (self.stopped and isinstance(error, asyncio.CancelledError)):
+            source = error.source if isinstance(error, TrialError) else "eval"
+            self.problems.append(Problem(source, clean(describe(error)), user_traceback(error)))
+
+    def _note_assert(self, error: AssertionError) -> None:
+        result = AssertionResult("assert", 0.0, message=clean(explain_assert(error, self.state.operands)))
+        traceback = error.__traceback__
+        while traceback:
+            filename = traceback.tb_frame.f_code.co_filename
+            if "site-packages" not in filename:
+                result.location = self.settings.locations.at(filename, traceback.tb_lineno) or result.location
+            traceback = traceback.tb_next
+        self.assertions.append(result)
+
+
+async def _scored(result: AssertionResult, score: Awaitable[Any], source: ErrorSource) -> None:
+    try:
+        _fill(result, as_score(await score))
+    except (Exception, SystemExit) as error:
+        spoil(result, error, source)
+
+
+def _fill(result: AssertionResult, score: Score) -> None:
+    result.score, result.about = score.score, score.about
+    if score.message is not None:
+        result.message = clean(score.message)
+    if score.metadata:
+        result.metadata = score.metadata
+
+
+def spoil(result: AssertionResult, error: BaseException, source: ErrorSource) -> None:
+    """Marks an assertion as errored."""
+    result.errored, result.message = True, clean(describe(error))
+    result.error_source = error.source if isinstance(error, TrialError) else source

@@ -1,0 +1,152 @@
+"""A turn that has settled, and one that is still running."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec import UNSET
+
+from sparring.checks import calls, events, turns
+from sparring.checks.steps import call, checked_name
+from sparring.core.errors import TrialError
+from sparring.core.events import Event
+from sparring.core.facts import Facts
+from sparring.core.records import CallStatus, Failure, InputRequest, SubagentCall, ToolCall, TurnStatus, Usage
+from sparring.evals.assertions import OutputAssertions, after_a_turn
+from sparring.evals.trial import Stop
+
+if TYPE_CHECKING:
+    from sparring.evals.session import Session
+
+
+class Turn(OutputAssertions):
+    """One `send` or `respond`, up to where the agent finished or parked."""
+
+    __slots__ = ("_facts", "_trial", "session")
+    _facts: Facts
+
+    def __init__(self, session: "Session", facts: Facts) -> None:
+        self.session = session
+        self._trial = session._trial
+        self._facts = facts
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.status}: {self._facts.turns[0].output!r}>"
+
+    @property
+    def session_id(self) -> str:
+        return self.session.session_id
+
+    @property
+    def message(self) -> str | None:
+        """The last thing that the agent said in this turn."""
+        return self._facts.turns[0].message
+
+    @property
+    def data(self) -> Any:
+        """Structured output, as JSON data."""
+        return self._facts.turns[0].data
+
+    @property
+    def status(self) -> TurnStatus:
+        return self._facts.turns[0].status
+
+    @property
+    def failure(self) -> Failure | None:
+        return self._facts.turns[0].failure
+
+    @property
+    def events(self) -> list[Event]:
+        return self._facts.events.copy()
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self._facts.tool_calls.copy()
+
+    @property
+    def subagent_calls(self) -> list[SubagentCall]:
+        return self._facts.subagent_calls.copy()
+
+    @property
+    def input_requests(self) -> list[InputRequest]:
+        """Those on which this turn parked."""
+        return self._facts.pending_input_requests.copy()
+
+    @property
+    def usage(self) -> Usage:
+        return self._facts.usage
+
+    def require_tool_call(
+        self, name: str, input: Any = UNSET, *, output: Any = UNSET, status: CallStatus | None = None
+    ) -> ToolCall:
+        """The one call that matches, a completed one unless `status` is given. Otherwise the body stops."""
+        step = call(name, input, output=output, status=status)
+        result = self._trial.open(f"require_tool_call({name})", tools=(name,))
+        self._trial.evaluate(result, after_a_turn, calls.called_tool, self._facts, (step, 1))
+        if not result.score:
+            raise Stop
+        return next(made for made in self._facts.tool_calls if calls.fits(step, made, "completed"))
+
+    def expect_ok(self) -> "Turn":
+        """Stops the body with an error if this turn failed."""
+        if self.failure:
+            raise TrialError("agent", f"Expected a turn that didn't fail, but {turns.outcome(self._facts.turns[0])}")
+        return self
+
+
+class LiveTurn:
+    """A turn that is running. The eval ends only when it has settled."""
+
+    def __init__(self, session: "Session", task: "asyncio.Task[Turn]", first_event: int) -> None:
+        self.session = session
+        self._task = task
+        self._first_event = first_event
+
+    @property
+    def session_id(self) -> str:
+        return self.session.session_id
+
+    @property
+    def events(self) -> list[Event]:
+        return self._events_from(0)
+
+    def _events_from(self, index: int) -> list[Event]:
+        if self._task.done() and not self._task.cancelled():
+            return self._task.result()._facts.events[index:]
+        return self.session._facts.events[self._first_event + index :]
+
+    async def result(self) -> Turn:
+        return await asyncio.shield(self._task)
+
+    async def cancel(self) -> Turn:
+        """Cancels the turn, or drops the requests on which it parked, and returns it once it has settled."""
+        turn = self.session._facts.turns[-1]
+        return (turn.event_index == self._first_event and await self.session.cancel()) or await self.result()
+
+    async def wait_for_event(self, type: str, data: Any = UNSET) -> Event:
+        """The turn's first event that matches, past or to come. If the turn ends without one, the body stops."""
+        step, log, loop = events.EventStep(checked_name(type), data), self.session._log, asyncio.get_running_loop()
+        arrived = asyncio.Event()
+
+        def wake(*_: object) -> None:
+            with suppress(RuntimeError):  # an abandoned thread may outlive the loop
+                loop.call_soon_threadsafe(arrived.set)
+
+        log.watchers += (wake,)
+        self._task.add_done_callback(wake)
+        try:
+            seen = 0
+            while True:
+                arrived.clear()
+                over, fresh = self._task.done(), self._events_from(seen)
+                if found := next(filter(step.fits, fresh), None):
+                    return found
+                if over:
+                    break
+                seen += len(fresh)
+                await arrived.wait()
+        finally:
+            log.watchers = tuple(watcher for watcher in log.watchers if watcher is not wake)
+            self._task.remove_done_callback(wake)
+        (await self.result())._record(f"wait_for_event({type})", events.event, step)
+        raise Stop

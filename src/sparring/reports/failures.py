@@ -1,0 +1,86 @@
+"""Why an eval failed, as lines of plain text: the user's line, what was wanted, and the nearest thing that happened."""
+
+from collections.abc import Iterator
+
+from sparring.core.results import AssertionResult, EvalResult, Result
+from sparring.core.values import shorten
+from sparring.core.verdicts import broke_must_hold
+
+_LOG_LINES = 20
+_MISSES = 20
+
+
+def telling_trial(result: EvalResult) -> Result:
+    """The trial that best explains the eval's verdict."""
+    order = ("skipped", "passed", "scored", "failed")
+    return max(result.results, key=lambda trial: (broke_must_hold(trial), order.index(trial.verdict)))
+
+
+def particulars(result: EvalResult) -> str:
+    """Such as "replayed, 0.04 s"."""
+    if result.verdict == "skipped":
+        return result.results[0].skip_reason or "no reason given"
+    trials = f", {result.passes} of {result.graded} trials passed" if result.planned > 1 else ""
+    needs = f", needs {result.min_pass_rate:.0%}" if trials and result.min_pass_rate else ""
+    return f"{result.mode}{trials}{needs}, {sum([trial.seconds for trial in result.results]):.2f} s"
+
+
+def headline(result: Result) -> str:
+    """The cause, on one line."""
+    if result.error:
+        return shorten(result.error.partition("\n")[0], 300)
+    for assertion in result.assertions:
+        if not assertion.passed:
+            return shorten(f"{assertion.name}: {next(iter(assertion_lines(assertion)[1:]), '').strip()}", 300)
+    return result.skip_reason or ""
+
+
+def indented(text: str, by: str = "  ", width: int = 2000) -> list[str]:
+    return [by + shorten(line, width) for line in text.split("\n")]
+
+
+def assertion_lines(assertion: AssertionResult) -> list[str]:
+    code = assertion.code or ""
+    # The name adds to the user's line only a label, or what a variable stood for.
+    what = code if code and not assertion.name.endswith("]") else "  ".join(filter(None, (code, assertion.name)))
+    lines = ["  ".join(filter(None, (assertion.location, shorten(what, 300))))]
+    if assertion.errored:
+        return lines + indented(f"errored ({assertion.error_source}): {assertion.message}")
+    graded = assertion.score is not None and (assertion.score > 0 or assertion.threshold != 1 or not assertion.message)
+    if graded or assertion.severity == "soft":
+        needs = "tracked" if assertion.threshold is None else f"needs {assertion.threshold:g}"
+        lines.append(f"  scored {assertion.score:.3g}, {needs}{' (soft)' * (assertion.severity == 'soft')}")
+    if assertion.message:
+        lines += indented(assertion.message)
+    return lines + ["  it must hold in every trial"] * assertion.must_hold
+
+
+def error_lines(result: Result) -> list[str]:
+    if not result.error or any(a.errored and result.error == f"{a.name}: {a.message}" for a in result.assertions):
+        return []
+    first, *rest = indented(result.error)
+    return [f"error ({result.error_source}): {first.lstrip()}", *rest, *indented(result.traceback or "")][
+        : None if result.traceback else -1
+    ]
+
+
+def log_lines(result: Result, most: int | None = _LOG_LINES) -> list[str]:
+    if not result.logs:
+        return []
+    shown = result.logs[-most:] if most else result.logs
+    heading = f"output (the last {most} of {len(result.logs):,} lines):" if len(shown) < len(result.logs) else "output:"
+    return [heading, *indented("\n".join(shown), "  | ")]
+
+
+def explain(result: Result) -> Iterator[str]:
+    yield from error_lines(result)
+    missed = [assertion for assertion in result.assertions if not assertion.passed]
+    # After a broken recording or script, the misses are only its consequences.
+    if result.error_source != "recording":
+        for assertion in missed[:_MISSES]:
+            yield from assertion_lines(assertion)
+        if len(missed) > _MISSES:
+            yield f"and {len(missed) - _MISSES:,} more misses"
+    if stop_reason := result.metadata.get("stop_reason"):
+        yield f"the simulated user stopped: {stop_reason}"
+    yield from log_lines(result)

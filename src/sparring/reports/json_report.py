@@ -1,0 +1,28 @@
+"""`--json`. Results are copied from the run file as they are stored, so memory stays flat."""
+
+from typing import BinaryIO
+
+import msgspec
+
+from sparring.core.summary import Summary
+from sparring.store.run_file import RunFile
+
+_KEYS = ("run_id", "started_at", "completed_at", "target", "passed", "failed", "scored", "skipped", "errored")
+
+
+def write_json(summary: Summary, out: BinaryIO, where: str = "1", **values: str) -> None:
+    """`where` picks the results, as in `RunFile`."""
+    info = summary.info
+    head = {key: getattr(summary, key) for key in (*_KEYS, "exit_code")}
+    head["modes"] = {"scripted": summary.scripted, "replayed": summary.replayed, "live": summary.live}
+    head |= {key: getattr(info, key) for key in ("state", "stopped", "problems", "notes", "ungraded_ground_truth")}
+    head |= {"stats": summary.stats, **summary.extras}
+    if summary.comparison is not None:
+        head["comparison"] = summary.comparison
+    out.write(msgspec.json.encode(head)[:-1] + b',"results":[')
+    separator = b"\n"
+    for encoded in RunFile(summary.path).encoded_results(where, **values):
+        out.write(separator + encoded)
+        separator = b",\n"
+    out.write(b"\n]}\n")
+    out.flush()

@@ -1,0 +1,155 @@
+"""Plays one trial: its body, then everything that must happen however the body ended."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from time import monotonic, time
+from typing import Any
+
+from msgspec import UNSET
+
+from sparring.core.ambient import PLACE, Place
+from sparring.core.errors import TrialError, UsageError
+from sparring.core.results import Result
+from sparring.evals.context import EvalContext
+from sparring.evals.trial import Problem, Trial, spoil
+from sparring.runner.outcome import trial_result
+from sparring.runner.selection import Case
+
+_UNWIND_SECONDS = 1.0
+"""For a body to heed its cancellation, and then for each session to close."""
+_WIND_DOWN_SECONDS = 10.0
+
+
+class Attempt:
+    """Calls `done` exactly once, even if the user's code never returns."""
+
+    _raised = False
+    _winding = False
+
+    def __init__(self, case: Case, trial: Trial, timeout: float, done: Callable[["Attempt", Result], None]) -> None:
+        self.case, self.trial, self._timeout, self._done = case, trial, timeout, done
+        self._started_at, self._began = time(), monotonic()
+        trial.state.deadline = self._began + timeout
+        self._task: asyncio.Task[None] | None = asyncio.create_task(self._run(body=True))
+
+    async def _run(self, body: bool) -> None:
+        trial = self.trial
+        PLACE.set(Place(trial.state))
+        if body:
+            try:
+                await self._body(EvalContext(trial))
+            except BaseException as error:
+                if isinstance(error, GeneratorExit) or self._winding:
+                    return
+                self._raised = True
+                trial.note(error)
+        if not self._winding:
+            await self._wind_down()
+            self._finish()
+
+    async def _body(self, t: EvalContext) -> None:
+        case = self.case
+        if case.error:
+            raise case.error
+        if each := self.trial.settings.config.each:
+            await _enter(each, t)
+        returned = case.eval.function(t) if case.row is UNSET else case.eval.function(t, case.row)
+        if inspect.isawaitable(returned):
+            returned = await returned
+        if returned is False:
+            raise UsageError("The eval returned False, which checks nothing. Use `assert` or `t.check`.")
+
+    async def _wind_down(self) -> None:
+        trial, self._winding = self.trial, True
+        if trial.stopped:
+            trial.state.deadline = monotonic() + _WIND_DOWN_SECONDS
+        if trial.unawaited:
+            await asyncio.sleep(0)  # a task that the body made last has yet to start
+        trial.closed = True
+        for session in trial.sessions:
+            await self._step(partial(session._close, self._raised or trial.stopped), brief=trial.stopped)
+        for result, task in trial.scoring:
+            await self._step(partial(_identity, task), brief=trial.stopped)
+            if result.score is None and not result.errored:
+                spoil(result, TrialError("timeout", "It hadn't answered when the eval ended."), "timeout")
+        while trial.cleanups:
+            await self._step(trial.cleanups.pop())
+
+    async def _step(self, step: Callable[[], Any], brief: bool = False) -> None:
+        try:
+            if inspect.isawaitable(going := step()):
+                await (_briefly(going) if brief else going)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.trial.note(error)
+
+    def expire(self) -> None:
+        """The deadline has passed. The first time, the trial is cancelled; after that, what hangs is left behind."""
+        trial, task = self.trial, self._task
+        if task is None:
+            return
+        if not trial.stopped:
+            self._time_out()
+            trial.state.deadline = monotonic() + (_WIND_DOWN_SECONDS if self._winding else _UNWIND_SECONDS)
+            task.get_loop().call_soon(task.cancel)  # after whatever waits on `t.signal` has woken
+        elif not self._winding:
+            task.cancel()
+            trial.state.deadline = monotonic() + _WIND_DOWN_SECONDS
+            self._task = asyncio.create_task(self._run(body=False))
+        else:
+            task.cancel()
+            self._finish()
+
+    def _time_out(self) -> None:
+        self.trial.stop()
+        self.trial.problems.insert(0, Problem("timeout", f"Timed out after {self._timeout:g} s{self._waiting_for()}."))
+
+    def _waiting_for(self) -> str:
+        if any(log.facts.turns and log.facts.turns[-1].status == "running" for log in self.trial.logs):
+            return ", waiting for the agent"
+        return ", after the body had ended" if self._winding else ""
+
+    def _finish(self) -> None:
+        if self._task is None:
+            return
+        trial, self._task, now = self.trial, None, monotonic()
+        if now > trial.state.deadline and not trial.stopped:  # it held up the event loop, so nothing could tell it
+            self._winding = False
+            self._time_out()
+        result = trial_result(self.case, trial, self._raised, self._started_at, now - self._began)
+        trial.state.ended = True
+        trial.sessions.clear()  # they refer to the trial, and a cycle would wait for the garbage collector
+        PLACE.set(None)
+        self._done(self, result)
+
+
+def _identity(task: asyncio.Task[None]) -> asyncio.Task[None]:
+    return task
+
+
+async def _briefly(work: Awaitable[Any]) -> None:
+    task = asyncio.ensure_future(work)
+    await asyncio.wait([task], timeout=_UNWIND_SECONDS)
+    if not task.cancel() and not task.cancelled():
+        task.result()
+
+
+async def _enter(each: Callable[[Any], Any], t: EvalContext) -> None:
+    """Like a pytest fixture, `each` never sees the trial's exception, and so can't swallow it."""
+    if inspect.isgeneratorfunction(each):
+        each = contextmanager(each)
+    elif inspect.isasyncgenfunction(each):
+        each = asynccontextmanager(each)
+    manager = each(t)
+    if hasattr(manager, "__aenter__"):
+        await manager.__aenter__()
+        t.cleanup(manager.__aexit__, None, None, None)
+    elif hasattr(manager, "__enter__"):
+        manager.__enter__()
+        t.cleanup(manager.__exit__, None, None, None)
+    else:
+        raise UsageError(f"The config's `each(t)` must yield or return a context manager, not {manager!r}.")

@@ -1,0 +1,60 @@
+"""Keeps what an eval or its agent prints with that eval's result."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from sparring.core.ambient import PLACE, TrialState
+from sparring.core.values import clean
+
+MAX_CHARACTERS = 200_000
+"""Of each trial's output."""
+
+
+class _Router:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        place = PLACE.get()
+        if place is None or not place.trial.id or not isinstance(text, str):
+            return self._stream.write(text)
+        if not place.trial.ended:
+            _keep(place.trial, text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def isatty(self) -> bool:
+        return PLACE.get() is None and self._stream.isatty()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _keep(trial: TrialState, text: str) -> None:
+    if not text or trial.printed > MAX_CHARACTERS:
+        return
+    trial.printed += len(text)
+    if trial.printed > MAX_CHARACTERS:  # whole lines only, as part of a secret wouldn't be redacted
+        kept = text[: len(text) - trial.printed + MAX_CHARACTERS].rpartition("\n")[0]
+        text = f"{kept}\n[output past {MAX_CHARACTERS:,} characters is left out]\n"
+    lines = clean(text).removesuffix("\n").split("\n")
+    if trial.line_open and trial.logs:
+        trial.logs[-1] += lines.pop(0)
+    trial.logs += lines
+    trial.line_open = not text.endswith("\n")
+
+
+@contextmanager
+def captured() -> Iterator[None]:
+    """Enter it before the user's modules are imported, so that their logging handlers are routed too."""
+    streams = sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = map(_Router, streams)
+    try:
+        yield
+    finally:
+        sys.stdout, sys.stderr = streams

@@ -1,0 +1,123 @@
+"""The event loop of a run that Sparring starts itself. Unlike `asyncio.run`, it never waits for what hangs."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from inspect import isawaitable
+from typing import Any, TypeVar
+
+from sparring.core.errors import UsageError
+
+_T = TypeVar("_T")
+_THREADS = 512  # made on demand; the default of cores + 4 would cap agents that use `asyncio.to_thread`
+_DRIVER: ContextVar["_Driver | None"] = ContextVar("sparring_driver", default=None)
+
+
+class _Driver:
+    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        token = _DRIVER.set(self)
+        self.main = self.loop.create_task(work)
+        _DRIVER.reset(token)
+        self.main.add_done_callback(lambda _: self.loop.stop())
+        self.errand: tuple[Callable[[], Any], asyncio.Future[Any]] | None = None
+        self.on_errand = False
+        self.interrupts = 0
+
+    def drive(self) -> None:
+        while not self.main.done():
+            asyncio.set_event_loop(self.loop)
+            # A task that raises one of these stops the loop, but keeps the exception for whoever awaits it.
+            try:
+                self.loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                if self.interrupts > 2:
+                    raise
+            if self.errand:
+                (function, future), self.errand = self.errand, None
+                self._run_errand(function, future)
+
+    def _run_errand(self, function: Callable[[], Any], future: asyncio.Future[Any]) -> None:
+        if future.cancelled():
+            return
+        try:
+            self.on_errand = True
+            result = function()
+            self.on_errand = False
+            future.set_result(result)
+        except KeyboardInterrupt:
+            self.main.cancel()
+        except BaseException as error:
+            future.set_exception(error)
+        self.on_errand = False
+
+    def interrupt(self, *_: object) -> None:
+        """The first Ctrl-C winds the run down, the second cuts that short, and the third ends it at once."""
+        self.interrupts += 1
+        if self.on_errand or self.interrupts > 2:
+            raise KeyboardInterrupt
+        self.main.cancel()
+        self.loop.call_soon_threadsafe(lambda: None)
+
+    def close(self) -> None:
+        leftovers = asyncio.all_tasks(self.loop)
+        for task in leftovers:
+            task.cancel()
+        self._wait_briefly(leftovers)
+        self._wait_briefly({self.loop.create_task(self.loop.shutdown_asyncgens())})
+        asyncio.set_event_loop(None)
+        self.loop.close()
+
+    def _wait_briefly(self, tasks: set[asyncio.Task[Any]]) -> None:
+        for task in tasks:
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+        if tasks:
+            with suppress(SystemExit, RuntimeError):
+                self.loop.run_until_complete(asyncio.wait(tasks, timeout=0.5))
+
+
+@contextmanager
+def _signals(handler: Callable[..., None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old or signal.SIG_DFL)
+
+
+def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """Ctrl-C and SIGTERM cancel `work`, and then raise `KeyboardInterrupt`."""
+    if asyncio._get_running_loop():
+        work.close()
+        raise UsageError("An event loop is running already. Await the `_async` form, such as `sparring.run_async()`.")
+    driver = _Driver(work)
+    try:
+        with _signals(driver.interrupt):
+            driver.drive()
+    finally:
+        driver.close()
+    if driver.main.cancelled():
+        raise KeyboardInterrupt
+    result: _T = driver.main.result()
+    return result
+
+
+async def call_user(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls plain or async code of the user's. If it can, it pauses the loop, so that they may use `asyncio.run`."""
+    driver = _DRIVER.get()
+    if driver and driver.main is asyncio.current_task():
+        future = driver.loop.create_future()
+        driver.errand = (partial(function, *args), future)
+        driver.loop.stop()
+        result = await future
+    else:
+        result = function(*args)
+    return await result if isawaitable(result) else result

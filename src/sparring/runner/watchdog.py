@@ -1,0 +1,65 @@
+"""Keeps timeouts working while the user's code blocks the event loop, as `time.sleep` in an `async def` does."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Collection
+from time import monotonic
+from types import FrameType
+from typing import Any
+
+from sparring.core.ambient import PLACE
+from sparring.runner.attempt import Attempt
+
+TICK = 0.05
+"""How often the scheduler beats."""
+_STALL = 0.25
+
+
+class Watchdog:
+    """A thread that signals the main one when the beats stop. Without signals, or off that thread, it does nothing."""
+
+    def __init__(self, running: Collection[Attempt], flush: Callable[[], None]) -> None:
+        self._running, self._flush = running, flush
+        self._beat = monotonic()
+        self._over = threading.Event()
+        self._usable = hasattr(signal, "SIGURG") and threading.current_thread() is threading.main_thread()
+        self._previous: Any = None
+        self._run = asyncio.current_task()
+
+    def beat(self) -> None:
+        self._beat = monotonic()
+
+    def __enter__(self) -> None:
+        if self._usable:
+            self._previous = signal.signal(signal.SIGURG, self._on_stall)
+            threading.Thread(target=self._watch, args=(threading.get_ident(),), daemon=True).start()
+
+    def __exit__(self, *error: object) -> None:
+        if self._usable:
+            self._over.set()
+            signal.signal(signal.SIGURG, self._previous or signal.SIG_DFL)
+
+    def _watch(self, main: int) -> None:
+        while not self._over.wait(_STALL):
+            if monotonic() - self._beat > _STALL:
+                signal.pthread_kill(main, signal.SIGURG)
+
+    def _on_stall(self, number: int, frame: FrameType | None) -> None:
+        """Runs in the context of whatever is blocking, so `PLACE` names its trial."""
+        place, now = PLACE.get(), monotonic()
+        stalled, self._beat = now - self._beat, now
+        blocker = None
+        for attempt in self._running:
+            if place and attempt.trial.state is place.trial:
+                blocker = attempt
+            else:
+                attempt.trial.state.deadline += stalled  # it had no chance to run
+        self._flush()
+        if place is None:
+            return
+        interrupted = blocker and not blocker.trial.stopped and self._run and self._run.cancelling()
+        if interrupted or place.trial.deadline < now:
+            if blocker and not blocker.trial.stopped:
+                blocker.expire()
+            raise asyncio.CancelledError

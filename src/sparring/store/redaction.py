@@ -1,0 +1,64 @@
+"""Takes secrets out of a result, once, before it is saved or reported."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sparring.core.events import Event
+from sparring.core.results import Result
+from sparring.core.secrets import REDACTED, Redactor
+from sparring.core.values import snapshot
+
+# Sparring's own words and figures, which no rule of the user's may change.
+_STRUCTURE = frozenset(
+    {"verdict", "mode", "status", "severity", "error_source", "type", "kind", "observes", "owner", "location", "about"}
+    | {
+        "call_id",
+        "request_id",
+        "session_id",
+        "usage",
+        "input_tokens",
+        "output_tokens",
+        "judge_usage",
+        "simulator_usage",
+    }
+)
+_encode = msgspec.json.Encoder(enc_hook=snapshot).encode
+
+
+def redacted(result: Result, redactor: Redactor) -> tuple[Result, bytes]:
+    """The result as it may be kept, and its JSON."""
+    try:
+        encoded = _encode(result)
+    except UnicodeEncodeError:  # a lone surrogate in text that skipped `snapshot`
+        result = msgspec.convert(snapshot(msgspec.to_builtins(result, enc_hook=snapshot)), Result)
+        encoded = _encode(result)
+    if not redactor.may_change(encoded):
+        return result, encoded
+    result = _record(result, redactor)
+    return result, _encode(result)
+
+
+def _record(record: Any, redactor: Redactor) -> Any:
+    if isinstance(record, Event):
+        data = {key: value if key in _STRUCTURE else _data(value, redactor) for key, value in record.data.items()}
+        return replace(record, data=data)
+    fields = ((name, getattr(record, name)) for name in record.__struct_fields__ if name not in _STRUCTURE)
+    return replace(
+        record,
+        **{name: _data(value, redactor) for name, value in fields if name == "output" or not isinstance(value, int)},
+    )
+
+
+def _data(value: Any, redactor: Redactor) -> Any:
+    if isinstance(value, str):
+        return redactor.text(value)
+    if isinstance(value, dict):
+        return {_data(key, redactor): _data(item, redactor) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_data(item, redactor) for item in value]
+    if isinstance(value, Struct):
+        return _record(value, redactor)
+    return REDACTED if type(value) is int and redactor.text(str(value)) != str(value) else value

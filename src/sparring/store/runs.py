@@ -1,0 +1,52 @@
+"""Where a project keeps its runs, and how one is named."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sparring.core.errors import RunFileError, did_you_mean
+from sparring.store.run_file import RunFile
+from sparring.store.schema import explained
+
+
+def runs_folder(root: Path) -> Path:
+    return root / ".sparring" / "runs"
+
+
+def ignore_in_git(root: Path) -> None:
+    marker = runs_folder(root).parent / ".gitignore"
+    if not marker.exists():
+        with explained(runs_folder(root), "make a folder for"):
+            marker.parent.mkdir(exist_ok=True)
+            marker.write_text("*\n")
+
+
+def new_run_id() -> str:
+    """Ids sort by when their runs began."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def run_paths(root: Path) -> list[Path]:
+    """The newest first."""
+    return sorted(runs_folder(root).glob("*.db"), reverse=True)
+
+
+def open_run(run: str | os.PathLike[str], root: Path) -> RunFile:
+    """`run` is a run's id or the start of one, a run file, or "latest"."""
+    name = os.fspath(run)
+    if name != "latest" and Path(name).is_file():
+        return RunFile(Path(name))
+    paths = run_paths(root)
+    found = paths[:1] if name == "latest" else [path for path in paths if name and path.stem.startswith(name)]
+    if len(found) == 1:
+        return RunFile(found[0])
+    if found:
+        raise RunFileError(f"{len(found)} runs begin with {name!r}. `sparring runs` lists their whole ids.")
+    if name == "latest":
+        raise RunFileError(f"There are no runs in {runs_folder(root)} yet. Start one with `sparring run`.")
+    guess = did_you_mean(name, ["latest", *(path.stem for path in paths)])
+    raise RunFileError(f"There is no run or run file {name!r}.{guess} `sparring runs` lists this project's runs.")

@@ -1,0 +1,110 @@
+"""The run file's layout. A released format must open for ever: to change it, raise the version and migrate."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from sparring.core.errors import ErrorSource, RunFileError
+from sparring.core.results import Mode, Result, Verdict
+
+APPLICATION_ID = 0x53505252  # "SPRR"
+FORMAT_VERSION = 1
+
+# A position is an eval's place in the run's selection. Results are apart from their figures, so that a scan is quick.
+TABLES = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE evals (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, verdict TEXT NOT NULL, errored INTEGER NOT NULL, mode TEXT NOT NULL,
+    passes INTEGER NOT NULL, graded INTEGER NOT NULL, planned INTEGER NOT NULL, min_pass_rate REAL,
+    ran INTEGER NOT NULL, seconds REAL NOT NULL
+);
+CREATE TABLE trials (
+    position INTEGER NOT NULL, trial INTEGER NOT NULL, id TEXT NOT NULL, verdict TEXT NOT NULL, mode TEXT NOT NULL,
+    error_source TEXT, status TEXT, agent_seconds REAL NOT NULL, model_calls INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL, grader_tokens INTEGER NOT NULL,
+    grader_cost REAL, marks BLOB, digest INTEGER NOT NULL, result INTEGER NOT NULL,
+    PRIMARY KEY (position, trial)
+) WITHOUT ROWID;
+CREATE TABLE results (number INTEGER PRIMARY KEY, json BLOB NOT NULL);
+"""
+
+
+class EvalRow(NamedTuple):
+    position: int
+    id: str
+    verdict: Verdict
+    errored: int
+    mode: Mode
+    passes: int
+    graded: int
+    planned: int
+    min_pass_rate: float | None
+    ran: int
+    """Fewer than `planned` after an early stop."""
+    seconds: float
+
+
+class Marks(msgspec.Struct, omit_defaults=True, gc=False):
+    """What lists and statistics need of a trial's tags and assertions."""
+
+    tags: list[str] = []
+    missed: list[str] = []
+    """The names of the assertions that missed or errored."""
+    soft: list[tuple[str, float]] = []
+    must_hold: bool = False
+    """A must-hold assertion missed."""
+    ungraded: int = 0
+    """Pieces of ground truth that nothing graded."""
+
+
+class TrialRow(NamedTuple):
+    position: int
+    trial: int
+    id: str
+    verdict: Verdict
+    mode: Mode
+    error_source: ErrorSource | None
+    status: str | None
+    agent_seconds: float
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    grader_tokens: int
+    """The judge's and the simulated user's."""
+    grader_cost: float | None
+    encoded_marks: bytes | None
+    digest: int
+    """Of the eval's row of data, so that a resumed run can tell that it changed."""
+    result: int
+
+    @property
+    def marks(self) -> Marks:
+        return _MARKS.decode(self.encoded_marks) if self.encoded_marks else _NO_MARKS
+
+
+_MARKS = msgspec.json.Decoder(Marks)
+_NO_MARKS = Marks()
+RESULTS = msgspec.json.Decoder(Result)
+
+
+@contextmanager
+def explained(path: Path, action: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+        raise RunFileError(f"Can't {action} the run file {path}: {error}") from None
+
+
+def check_format(database: sqlite3.Connection, path: Path) -> None:
+    if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise RunFileError(f"{path} is no run file. `sparring runs` lists this project's runs.")
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise RunFileError(
+            f"{path} has format {version}, and this Sparring reads up to {FORMAT_VERSION}. Upgrade Sparring to open it."
+        )

@@ -1,0 +1,127 @@
+"""Writes a run file in batches."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sparring.core.errors import RunFileError
+from sparring.core.records import NO_USAGE
+from sparring.core.results import EvalResult, Result
+from sparring.core.summary import RunInfo
+from sparring.store import locks
+from sparring.store.schema import APPLICATION_ID, FORMAT_VERSION, TABLES, EvalRow, Marks, TrialRow, explained
+
+_BATCH_BYTES = 1 << 20
+_INSERT = {
+    "results": "INSERT INTO results VALUES (?, ?)",
+    "trials": f"INSERT OR REPLACE INTO trials VALUES ({', '.join('?' * len(TrialRow._fields))})",
+    "evals": f"INSERT INTO evals VALUES ({', '.join('?' * len(EvalRow._fields))})",
+}
+
+
+def create(folder: Path, info: RunInfo, fingerprint: dict[str, str]) -> Path:
+    """The file appears whole or not at all."""
+    path = folder / f"{info.run_id}.db"
+    draft = path.with_suffix(".draft")
+    with explained(path, "create"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+                database.executescript(
+                    f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID};"
+                    f"PRAGMA user_version = {FORMAT_VERSION}; BEGIN; {TABLES}"
+                )
+                _put(database, "info", info)
+                _put(database, "fingerprint", fingerprint)
+                database.executescript("PRAGMA journal_mode = WAL")
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path
+
+
+def _put(database: sqlite3.Connection, key: str, value: Any) -> None:
+    database.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, msgspec.json.encode(value)))
+
+
+class RunWriter:
+    """The one writer of a run file. Call `flush` a few times a second."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERT}
+        self._bytes = 0
+        self._flushing = False
+        with explained(path, "write"):
+            lock = locks.acquire(path)
+            if lock is None:
+                raise RunFileError(f"The run {path.stem} is still going on in another process.")
+            self._lock = lock
+            self._database = sqlite3.connect(path, timeout=30)
+            self._database.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
+            self._number: int = self._database.execute("SELECT COALESCE(MAX(number), 0) FROM results").fetchone()[0]
+
+    def add_trial(self, position: int, digest: int, result: Result, encoded: bytes) -> None:
+        self._number += 1
+        usage, graders = result.usage, NO_USAGE
+        if result.judge_usage or result.simulator_usage:
+            graders = (result.judge_usage or NO_USAGE) + (result.simulator_usage or NO_USAGE)
+        row = (
+            *(position, result.trial, result.id, result.verdict, result.mode, result.error_source, result.status),
+            *(result.agent_seconds, usage.model_calls, usage.input_tokens, usage.output_tokens, usage.cost),
+            *(graders.total_tokens, graders.cost, _marks(result), digest, self._number),
+        )
+        self._rows["results"].append((self._number, encoded))
+        self._rows["trials"].append(row)
+        self._bytes += len(encoded)
+
+    def add_eval(self, position: int, done: EvalResult) -> None:
+        row = (
+            *(position, done.id, done.verdict, int(done.errored), done.mode, done.passes, done.graded),
+            *(done.planned, done.min_pass_rate, len(done.results), sum([result.seconds for result in done.results])),
+        )
+        self._rows["evals"].append(row)
+        if self._bytes > _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """If it fails, the batch is kept for the next try. A signal handler may call it, even during a flush."""
+        if self._flushing or not any(self._rows.values()):
+            return
+        self._flushing = True
+        try:
+            with explained(self.path, "write"), self._database:
+                for table, rows in self._rows.items():
+                    self._database.executemany(_INSERT[table], rows)
+            for rows in self._rows.values():
+                rows.clear()
+            self._bytes = 0
+        finally:
+            self._flushing = False
+
+    def save_info(self, info: RunInfo) -> None:
+        self.flush()
+        with explained(self.path, "write"), self._database:
+            _put(self._database, "info", info)
+
+    def close(self) -> None:
+        # One plain file can be copied, and read from a read-only folder. A reader that has it open prevents this.
+        with suppress(sqlite3.OperationalError):
+            self._database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+        self._database.close()
+        self._lock.close()
+        locks.lock_path(self.path).unlink(missing_ok=True)
+
+
+def _marks(result: Result) -> bytes | None:
+    marks = Marks(list(result.tags), ungraded=len(result.metadata.get("ungraded_ground_truth", ())))
+    for assertion in result.assertions:
+        if not assertion.passed:
+            marks.missed.append(assertion.name)
+            marks.must_hold |= assertion.must_hold
+        if assertion.severity == "soft" and assertion.score is not None:
+            marks.soft.append((assertion.name, assertion.score))
+    return msgspec.json.encode(marks) if marks.tags or marks.missed or marks.soft or marks.ungraded else None
