@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from sparring.core.capabilities import Capability
-from sparring.core.errors import SparringError, describe
+from sparring.core.errors import SparringError, UsageError, describe
 from sparring.core.log import SessionLog
 from sparring.core.records import Failure
 from sparring.core.stubs import Stub
@@ -92,10 +92,11 @@ class AgentSession(Protocol):
 
     async def cancel(self) -> None:
         """Makes a running turn return as cancelled, or drops a parked one. Needs the "cancel" capability."""
+        return  # with no statement, type checkers take a method for abstract
 
     async def close(self) -> None:
         """Ends the conversation, and returns once the agent has stopped working on it."""
-        return  # with no statement, type checkers take the method for abstract
+        return
 
     def state(self) -> dict[str, Any]:
         """The target's own part of the session's JSON cursor."""
@@ -115,9 +116,11 @@ class Target(Protocol):
 
     async def start(self) -> None:
         """Runs once, after the config's `setup` and before any session. A `UsageError` ends the run with code 2."""
+        return
 
     async def stop(self) -> None:
         """Runs once at the end, even if `start` failed."""
+        return
 
     def identity(self) -> str:
         """Tells this target from others, the same way on every run and with no secret in it."""
@@ -133,7 +136,7 @@ class Target(Protocol):
 
     def attach(self, log: SessionLog, stubs: Mapping[str, Stub], session_id: str, start_index: int) -> AgentSession:
         """Like `open`, for a conversation that exists already. Needs the "attach" capability."""
-        raise NotImplementedError
+        raise UsageError(f"The {self.kind} target declares 'attach', and has no `attach` method.")
 
     async def is_behind(self, state: Mapping[str, Any]) -> bool:
         """Whether the agent has a turn, begun or over, beyond this cursor. Needs the "attach" capability."""
@@ -141,7 +144,7 @@ class Target(Protocol):
 
     async def dispatch_schedule(self, name: str) -> Dispatch:
         """Fires a schedule now. Needs the "schedules" capability."""
-        raise NotImplementedError
+        raise UsageError(f"The {self.kind} target declares 'schedules', and has no `dispatch_schedule` method.")
 
 
 class CancellableSession(AgentSession):
