@@ -1,7 +1,6 @@
 """One eve session. A POST only gives a receipt, and what became of it is read from the stream."""
 
 import asyncio
-from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from typing import Any
@@ -206,12 +205,7 @@ def _body(request: TurnRequest) -> Data:
     elif request.files:
         text = as_text(request.input)
         body["message"] = [{"type": "text", "text": text}] * bool(text) + [
-            {
-                "type": "file",
-                "mediaType": file.media_type,
-                "filename": file.name,
-                "data": f"data:{file.media_type};base64,{b64encode(file.data).decode()}",
-            }
+            {"type": "file", "mediaType": file.media_type, "filename": file.name, "data": file.data_url}
             for file in request.files
         ]
     else:

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
+from base64 import b64encode
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -22,6 +23,10 @@ class File(Struct, frozen=True):
     name: str
     media_type: str
     data: bytes
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{b64encode(self.data).decode()}"
 
 
 class Answer(Struct, frozen=True):
