@@ -55,7 +55,7 @@ class BatchReport(Struct):
 
     def lines(self) -> list[str]:
         lines = [
-            f"AWS batch evaluation {job.id or job.name}: {job.status}, {job.completed} of {job.sessions} sessions graded"
+            f"AWS batch evaluation {job.id or job.name}: {job.status}, graded {job.completed} of {job.sessions}"
             + (f". {job.error}" if job.error else "")
             for job in self.jobs
         ]

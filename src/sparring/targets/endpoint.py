@@ -3,7 +3,6 @@
 import json as jsonlib
 import os
 from abc import abstractmethod
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -20,7 +19,7 @@ from sparring.core.values import clean, shorten, snapshot
 from sparring.targets.http_client import Client, Signer
 from sparring.targets.http_reply import Fetched, Reply
 from sparring.targets.protocol import AgentSession, Target, TurnFailed
-from sparring.targets.remote import Http, check_headers, credentials, public_url
+from sparring.targets.remote import Http, basic, check_headers, credentials, public_url
 from sparring.targets.serve_agent import ServedAgent
 
 _encode = jsonlib.JSONEncoder(separators=(",", ":"), default=snapshot).encode
@@ -36,9 +35,8 @@ class Endpoint(Target):
     def __init__(self, spec: Http) -> None:
         self.spec = spec
         self.url = public_url(spec.url)
-        self.base = _parsed(spec)
-        self.headers = _standing_headers(spec, self.base)
-        self.base = self.base.with_user(None)
+        self.base = _parsed(spec).with_user(None)
+        self.headers = _standing_headers(spec)
         self._served = ServedAgent(spec, self.base, self.ready) if spec.serve else None
         self._client: Client | None = None
 
@@ -179,15 +177,10 @@ def _parsed(spec: Http) -> URL:
     return url
 
 
-def _standing_headers(spec: Http, url: URL) -> CIMultiDict[str]:
-    headers = CIMultiDict(spec.headers)
-    ways = [
-        "Authorization" in headers,
-        bool(url.user or url.password),
-        bool(spec.bearer_token or spec.bearer_token_env),
-    ]
-    if sum(ways) > 1:
+def _standing_headers(spec: Http) -> CIMultiDict[str]:
+    headers, login = CIMultiDict(spec.headers), spec.login()
+    if ("Authorization" in headers) + bool(login) + bool(spec.bearer_token or spec.bearer_token_env) > 1:
         raise UsageError("Give only one of a bearer token, an Authorization header and a password in the URL.")
-    if url.user or url.password:
-        headers["Authorization"] = "Basic " + b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    if login:
+        headers["Authorization"] = f"Basic {basic(login)}"
     return headers

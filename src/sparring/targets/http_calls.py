@@ -5,6 +5,7 @@ from typing import Any
 from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
 from sparring.core.values import as_text, preview, snapshot
+from sparring.targets.http_reply import check_events
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.strands import as_data
 
@@ -19,13 +20,16 @@ _STATUSES: dict[str, CallStatus] = {
     **dict.fromkeys(("pending", "running"), "pending"),
 }
 
+_Open = tuple[str, Any, str]
+"""The name, the input and the log's id of a call that has yet to end."""
+
 
 class ReportedCalls:
-    """One turn's calls. A later frame that repeats a call's id says what became of it."""
+    """One turn's calls. A later frame that repeats an open call's id says what became of it."""
 
     def __init__(self, log: SessionLog) -> None:
         self._log = log
-        self._earlier: dict[str, tuple[str, Any, str]] = {}
+        self._open: dict[str, _Open] = {}
         self._outputs: dict[str, Any] = {}
         """Of the calls that gave no outcome."""
         self._matched = False
@@ -36,31 +40,29 @@ class ReportedCalls:
             return
         self._matched = True
         self._log.observe("tool_requests")
-        fresh = {}
+        opened: dict[str, _Open] = {}  # kept apart, since each item of one list is a call of its own
         for item in found if isinstance(found, list) else [found]:
-            call = _flattened(item)
-            own_id, name, input = _first(call, _ID), _first(call, _NAME), _first(call, _INPUT)
-            own_id = None if own_id is None else as_text(snapshot(own_id))
-            input = as_data(input) if isinstance(input, str) else input
-            known = self._earlier.get(own_id) if own_id else None
-            if known and name in (None, known[0]) and input in (None, known[1]):
-                self._settle(known[2], call)
-                continue
-            if not (name and isinstance(name, str)):
-                raise _malformed(item, "it has no `name`")
-            # The log's own id keeps apart two calls to which the agent gave one id.
-            call_id = self._log.tool_requested(name, input, None if own_id in self._outputs else own_id)
-            self._outputs[call_id] = None
-            self._settle(call_id, call)
-            if own_id:
-                fresh[own_id] = (name, input, call_id)
-        self._earlier |= fresh
+            self._add_one(_flattened(item), opened)
+            check_events(self._log)
+        self._open |= opened
 
-    def _settle(self, call_id: str, call: dict[str, Any]) -> None:
+    def _add_one(self, call: dict[str, Any], opened: dict[str, _Open]) -> None:
+        own_id, name, input = _first(call, _ID), _first(call, _NAME), _first(call, _INPUT)
+        own_id = "" if own_id is None else as_text(snapshot(own_id))
+        input = as_data(input) if isinstance(input, str) else input
+        known = self._open.pop(own_id, None)
+        if known and name in (None, known[0]) and input in (None, known[1]):
+            name, input, call_id = known
+        elif name and isinstance(name, str):
+            # The log's own id keeps apart two open calls to which the agent gave one id.
+            call_id = self._log.tool_requested(name, input, None if own_id in self._outputs else own_id)
+        else:
+            raise _malformed(call, "it has no `name`")
         status, output = _status(call), _first(call, _OUTPUT)
+        if own_id and status in (None, "pending") and output is None:
+            opened[own_id] = (name, input, call_id)
         if status is None:
-            if call_id in self._outputs and output is not None:
-                self._outputs[call_id] = output
+            self._outputs[call_id] = output
             return
         self._outputs.pop(call_id, None)
         self._log.observe("tool_outcomes")

@@ -41,7 +41,7 @@ class _Response(aiohttp.ClientResponse):
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         protocol = connection.protocol
         await super().start(connection)
-        if self.status >= 500 and protocol:
+        if self.status >= 500 and protocol is not None:
             # After an unhandled error uvicorn hangs up unannounced, which would fail the next turn on this connection.
             if self.content.is_eof():
                 protocol.close()

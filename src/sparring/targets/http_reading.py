@@ -1,6 +1,7 @@
 """Turns a reply of text, JSON, SSE or NDJSON into events."""
 
-from contextlib import aclosing
+import asyncio
+from contextlib import aclosing, suppress
 from io import StringIO
 from typing import Any
 
@@ -10,15 +11,15 @@ from sparring.core.errors import UsageError, describe
 from sparring.core.log import SessionLog
 from sparring.core.values import as_text, preview, shorten, snapshot
 from sparring.targets.http_calls import ReportedCalls
-from sparring.targets.http_reply import DONE, Reply, parse_json
+from sparring.targets.http_reply import DONE, Reply, check_events, parse_json
 from sparring.targets.protocol import Settled, TurnFailed
 from sparring.targets.remote import Http
 from sparring.targets.strands import StrandsReader, as_data, is_message, is_strands
 
-MAX_EVENTS = 50_000
-"""In one turn. A small frame makes a much larger event, so the limit on bytes doesn't bound these."""
-
 _NDJSON = ("ndjson", "jsonl", "jsonlines", "json-lines", "stream+json", "json-stream")
+_SIGNALS = ("ping", "heartbeat", "keepalive", "done", "end")
+_AFTER_DONE_SECONDS = 1
+"""Some servers stay connected after [DONE], and some report an error after it."""
 _NO_DATA = Settled()
 
 
@@ -118,7 +119,6 @@ class _Stream:
 
     def __init__(self, paths: Paths, log: SessionLog) -> None:
         self._paths, self._log = paths, log
-        self._most_events = len(log.facts.events) + MAX_EVENTS
         self._calls = ReportedCalls(log)
         self._strands: StrandsReader | None = None
         self._strings: StringIO | None = None
@@ -133,14 +133,7 @@ class _Stream:
     async def read(self, reply: Reply) -> Settled:
         try:
             if reply.content_type == "text/event-stream":
-                async with aclosing(reply.frames()) as frames:
-                    async for frame in frames:
-                        if frame.event == "error":
-                            raise _reported(frame.data)
-                        if frame.data == DONE:
-                            break
-                        if frame.event not in ("ping", "heartbeat", "keepalive", "done", "end") or "{" in frame.data:
-                            self._add_event(frame.data)
+                await self._read_events(reply)
             else:
                 async with aclosing(reply.lines()) as lines:
                     async for line in lines:
@@ -150,6 +143,17 @@ class _Stream:
             if partial := self._results or (None if self._strands else self._strings):
                 self._log.message(shorten(partial.getvalue(), 2000))
             raise
+
+    async def _read_events(self, reply: Reply) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as wait, aclosing(reply.frames()) as frames:
+                async for frame in frames:
+                    if frame.event == "error":
+                        raise _reported(frame.data)
+                    if frame.data == DONE:
+                        wait.reschedule(wait.when() or asyncio.get_running_loop().time() + _AFTER_DONE_SECONDS)
+                    elif frame.event not in _SIGNALS or "{" in frame.data:
+                        self._add_event(frame.data)
 
     def _add_event(self, data: str) -> None:
         if self._plain is None and data:
@@ -174,6 +178,7 @@ class _Stream:
             self._strands = self._strands or StrandsReader(self._log)
             try:
                 self._strands.add(frame)
+                check_events(self._log)
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 problem = f"The agent sent a malformed Strands frame ({describe(error)}): {preview(frame)}"
                 raise TurnFailed("malformed_frame", problem) from None
@@ -184,8 +189,6 @@ class _Stream:
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
             self._strings = self._strings or StringIO()
             self._strings.write(frame)
-        if len(self._log.facts.events) > self._most_events:
-            raise TurnFailed("reply_too_large", f"The agent's reply went past {MAX_EVENTS:,} events.")
 
     def _add_result(self, result: Any) -> None:
         if isinstance(result, str):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from base64 import b64encode
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -32,6 +33,7 @@ _ONLY_FOR = {
     "region": ("agentcore",),
     "model": ("openai",),
 }
+_LOGIN = re.compile(r"(?<=://)([^/?]*)@")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential|bypass|signature|^sig$|^code$", re.I)
@@ -131,12 +133,18 @@ class Http(Struct, frozen=True):
         """The values that must reach no file."""
         token = self.bearer_token or os.environ.get(self.bearer_token_env or "", "")
         found = credentials({"token": token}) | credentials(self.headers)
-        if "://" in self.url:
-            user, _, _ = self.url.split("://")[1].partition("/")[0].rpartition("@")
-            password = user.partition(":")[2] or user
-            found |= credentials({"password": password, "unquoted password": unquote(password)})
-            found |= credentials(dict(parse_qsl(self.url.partition("?")[2])))
-        return found
+        if login := self.login():
+            found |= credentials({"password": login.partition(":")[2] or login[:-1], "auth": basic(login)})
+        return found | credentials(dict(parse_qsl(self.url.partition("?")[2])))
+
+    def login(self) -> str | None:
+        """The URL's `user:password`."""
+        match = _LOGIN.search(self.url)
+        return match and unquote(match[1] if ":" in match[1] else f"{match[1]}:")
+
+
+def basic(login: str) -> str:
+    return b64encode(login.encode()).decode()
 
 
 def _flag(option: str) -> str:
@@ -151,7 +159,7 @@ def credentials(named: Mapping[str, str]) -> set[str]:
 
 def public_url(url: str) -> str:
     """A URL without the places where credentials are put: its user, its password and its query."""
-    return re.sub(r"(?<=://)[^/]*@", "", url.partition("?")[0], count=1)
+    return _LOGIN.sub("", url, count=1).partition("?")[0]
 
 
 def check_headers(headers: Mapping[str, str]) -> None:
