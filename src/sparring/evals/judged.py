@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sparring.judging.settings import Judge
 
 _Options = Mapping[str, Any] | None
+_NOTHING_YET = "There is nothing to judge yet. Send a message first, or give t.judge a value with on=."
 
 
 class Judged:
@@ -29,7 +30,7 @@ class Judged:
     _simulated: tuple[Session, ...] = ()
 
     @overload
-    def judge(  # type: ignore[overload-overlap]
+    def judge(
         self, question: "str | WrittenQuestion", *, on: Any = ..., model: Any = None, options: _Options = None
     ) -> Handle: ...
 
@@ -46,6 +47,7 @@ class Judged:
         `question` is plain criteria, a boolean, score or choice question, or a batch of those by name. The call
         starts at once, and its result is soft, with a threshold of 0.5.
         """
+        from sparring.judging.exchanges import shown_value
         from sparring.judging.grading import batch
         from sparring.judging.questions import DEFAULT_THRESHOLD, is_batch, read_batch, read_question
 
@@ -55,7 +57,8 @@ class Judged:
         questions, state = read_batch(question) if several else ({"": read_question(question)}, UNSET)
         if state is not UNSET and on is not UNSET:
             raise UsageError('Give either the batch\'s "state" or `on`, not both.')
-        scores = batch(self._asker(model, options), questions, self._state(on) if state is UNSET else snapshot(state))
+        ask = partial(_ask, self._layers(model, options))
+        scores = batch(ask, questions, self._state(on) if state is UNSET else shown_value(state))
         handles = {
             name: self._trial.defer(
                 f"judge.{asked.type}.{name}" if several else f"judge.{asked.type}",
@@ -89,9 +92,10 @@ class Judged:
 
         evaluator = find_evaluator(name)
         truth = GroundTruth(assertions, snapshot(expected_responses), expected_trajectory)
+        ask = partial(_ask, self._layers(model, options))
         return [
             self._trial.defer(g.name, g.score(), severity=g.severity, threshold=g.threshold, source=g.source)
-            for g in gradings(evaluator, self._evaluated(on), truth, self._asker(model, options))
+            for g in gradings(evaluator, self._evaluated(on), truth, ask)
         ]
 
     async def simulate_user(
@@ -123,61 +127,66 @@ class Judged:
         if type(max_turns) is not int or max_turns < 1:
             raise UsageError(f"max_turns is a whole number from 1, not {preview(max_turns)}.")
         approvals = checked_approvals(approvals)
-        judge = self._chosen(self._layers(model, options), "simulator")
+        judge = _chosen(self._layers(model, options), "simulator")
         session = session or Session(self._trial, {})
         self._simulated += (session,)
         persona = Persona(goal, profile, traits, known_info, unknown_info, description)
         return await SimulatedUser(session, judge, persona, approvals).play(input, max_turns)
 
     def _layers(self, model: Any, options: _Options) -> tuple[Any, ...]:
+        """Where a judge may be set, strongest first."""
         from sparring.judging.settings import Judge, as_judge
 
         trial = self._trial
         call = Judge(options={} if options is None else options), as_judge(model)
         return *call, trial.settings.judge, trial.eval.judge, trial.settings.config.judge
 
-    @staticmethod
-    def _chosen(layers: tuple[Any, ...], source: ErrorSource) -> "Judge":
-        from sparring.judging.settings import choose_judge
-
-        try:
-            return choose_judge(*layers)
-        except UsageError as error:
-            raise TrialError(source, str(error)) from None
-
-    def _asker(self, model: Any, options: _Options) -> Any:
-        return partial(self._ask, self._layers(model, options))
-
-    @classmethod
-    async def _ask(cls, layers: tuple[Any, ...], questions: Mapping[str, "Question"], state: Any) -> dict[str, Score]:
-        from sparring.judging.asking import ask
-
-        return await ask(cls._chosen(layers, "judge"), questions, state)
-
     def _evaluated(self, on: Any) -> Facts:
-        if on is None:
-            facts = self._trial.facts()
-        elif isinstance(on, Session | Turn | Facts):
-            facts = on if isinstance(on, Facts) else on._facts
-        else:
+        from sparring.judging.exchanges import exchange_facts
+
+        if isinstance(on, Turn):
+            return exchange_facts(on.session._facts, on._facts.turns[0].index)
+        facts = self._trial.facts() if on is None else on._facts if isinstance(on, Session) else on
+        if not isinstance(facts, Facts):
             raise UsageError(f"An evaluator reads a session or a turn, not {preview(on)}. For any value, use t.judge.")
         if not facts.turns:
-            raise UsageError("There is nothing to judge yet. Send a message first.")
+            raise UsageError(_NOTHING_YET)
         return facts
 
     def _state(self, on: Any) -> Any:
-        from sparring.judging.exchanges import conversation_state, exchange_of, last_settled, visibility
+        from sparring.judging.exchanges import (
+            conversation_state,
+            exchange_facts,
+            exchange_state,
+            last_settled,
+            shown_value,
+        )
 
         if isinstance(on, Session):
             return conversation_state(self._evaluated(on))
         if isinstance(on, Turn):
-            return exchange_of(on.session._facts, on._facts.turns[0].index).shown() | visibility(on._facts)
+            return exchange_state(self._evaluated(on))
         latest = last_settled(log.facts for log in self._trial.logs)
         if on is not UNSET:
-            return {**({"input": exchange_of(*latest).input} if latest else {}), "output": snapshot(on)}
+            return {**({"input": exchange_facts(*latest).turns[0].input} if latest else {}), "output": shown_value(on)}
         if latest is None:
-            raise UsageError("There is nothing to judge yet. Send a message first, or give a value with on=.")
-        facts, _ = latest
-        if any(session._facts is facts for session in self._simulated):
-            return conversation_state(facts)  # the eval didn't choose its turns, and the last may be only a goodbye
-        return exchange_of(*latest).shown() | visibility(facts)
+            raise UsageError(_NOTHING_YET)
+        if any(session._facts is latest[0] for session in self._simulated):
+            return conversation_state(latest[0])  # the eval didn't choose its turns, and the last may be a goodbye
+        return exchange_state(exchange_facts(*latest))
+
+
+def _chosen(layers: tuple[Any, ...], source: ErrorSource) -> "Judge":
+    from sparring.judging.settings import choose_judge
+
+    try:
+        return choose_judge(*layers)
+    except UsageError as error:
+        raise TrialError(source, str(error)) from None
+
+
+async def _ask(layers: tuple[Any, ...], questions: Mapping[str, "Question"], state: Any) -> dict[str, Score]:
+    """Having no judge spoils only the judged assertions, so the rest of the eval still runs."""
+    from sparring.judging.asking import ask
+
+    return await ask(_chosen(layers, "judge"), questions, state)

@@ -48,6 +48,7 @@ class SimulatedUser:
             raise
 
     async def _converse(self, opening: Any, max_turns: int) -> Conversation:
+        turn: Turn | None
         while self._turns < max_turns:
             heard = len(self._session._facts.events)
             if opening is not None and not self._turns:

@@ -82,7 +82,7 @@ def _schema(question: Question) -> dict[str, Any]:
 
 
 def _score(question: Question, given: Any, judge: Judge) -> Score:
-    fields = given if isinstance(given, dict) else {"answer": given}
+    fields: Any = given if isinstance(given, dict) else {"answer": given}
     answer, reason = fields.get("answer"), fields.get("reason")
     if question.type == "boolean":
         score, wanted = _probability(answer, fields.get("probability")), "true or false, with a probability from 0 to 1"

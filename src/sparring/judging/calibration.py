@@ -1,25 +1,18 @@
 """Measures a judge against cases that already have labels."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
 from sparring.core.errors import TrialError
 from sparring.judging.asking import ask
+from sparring.judging.labels import LabelledCase
 from sparring.judging.questions import Question
 from sparring.judging.settings import Judge
 from sparring.stats.agreement import Confusion, agreement, best_threshold, confusion, kappa
 from sparring.stats.intervals import Estimate, pass_rate
-
-
-class LabelledCase(Struct, frozen=True):
-    id: str
-    line: int
-    label: bool
-    """Whether the case deserves to pass."""
-    state: Any
 
 
 class Judgement(Struct, frozen=True):
@@ -49,7 +42,7 @@ class Calibration(Struct, frozen=True):
     cases: int
     judged: int
     agreed: int
-    agreement: Estimate | None
+    agreement: Estimate
     """Over every case: one that errored is not an agreement."""
     kappa: Estimate | None
     """Over the cases that were judged, as are the figures below."""
@@ -60,7 +53,7 @@ class Calibration(Struct, frozen=True):
 
 
 async def judge_cases(
-    judge: Judge, question: Question, cases: Iterator[LabelledCase], max_concurrency: int, timeout: float
+    judge: Judge, question: Question, cases: Iterable[LabelledCase], max_concurrency: int, timeout: float
 ) -> list[Judgement]:
     """In the order of the cases, of which only those being judged are held in memory."""
     judgements: list[tuple[int, Judgement]] = []

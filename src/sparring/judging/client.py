@@ -1,9 +1,8 @@
 """Sends a request to a provider's model or to the user's own function, and returns the answer as JSON data."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,12 +10,15 @@ from typing import Any
 import msgspec
 
 from sparring.core.ambient import acting_as
-from sparring.core.errors import TrialError, describe, missing_extra
+from sparring.core.errors import TrialError, UsageError, describe, missing_extra
+from sparring.core.imports import import_attribute
 from sparring.core.secrets import Redactor
+from sparring.core.threads import in_thread
 from sparring.core.values import shorten, snapshot
 from sparring.judging.request import JudgeRequest
 from sparring.judging.settings import Judge
 
+_PROVIDERS = "sparring.judging.providers"
 _SDK_OF_EXTRA = {"openai": "openai", "anthropic": "anthropic", "google": "google.genai", "bedrock": "boto3"}
 
 
@@ -41,24 +43,26 @@ async def _send(judge: Judge, request: JudgeRequest) -> Any:
     if function := _own_function(judge.model):
         return await _call_own(function, request)
     # Importing an SDK takes a second or two, which would count against the timeouts of other evals.
-    providers = await asyncio.to_thread(_providers, judge)
+    providers = await in_thread(partial(_providers, judge))
     return await providers.send(judge, request)
 
 
 def _own_function(model: Any) -> Callable[[JudgeRequest], Any] | None:
-    if isinstance(model, str):
-        return _named_function(model)
-    return model if callable(model) else None
-
-
-@cache
-def _named_function(name: str) -> Callable[[JudgeRequest], Any] | None:
-    """A "module:attr" looks like a "provider:model", so it is a function only if there is one of that name."""
-    module, _, attribute = name.partition(":")
-    if _extra(name) or not all(part.isidentifier() for part in (*module.split("."), attribute)):
-        return None
-    found = getattr(import_module(module), attribute, None) if _installed(module) else None
+    found = _imported(model) if isinstance(model, str) else model
     return found if callable(found) else None
+
+
+def _imported(name: str) -> Any:
+    """What `name` refers to if it is a "module:attr", which looks just like a "provider:model"."""
+    prefix = name.partition(":")[0]
+    if _extra(name) or not (prefix.endswith(".py") or _installed(prefix)):
+        return None
+    try:
+        return import_attribute(name, "judge")
+    except UsageError:
+        if _installed("pydantic_ai") and import_module(_PROVIDERS).is_known(prefix):
+            return None  # the module is that provider's SDK
+        raise
 
 
 def _extra(name: str) -> str | None:
@@ -69,7 +73,7 @@ def _extra(name: str) -> str | None:
 def _installed(module: str) -> bool:
     try:
         return find_spec(module) is not None
-    except ModuleNotFoundError:
+    except ImportError:
         return False
 
 
@@ -77,13 +81,13 @@ def _providers(judge: Judge) -> Any:
     extra = _extra(judge.name)
     if not _installed("pydantic_ai") or (extra and not _installed(_SDK_OF_EXTRA[extra])):
         raise missing_extra(f"The model {judge.name!r}", extra or "openai")
-    return import_module("sparring.judging.providers")
+    return import_module(_PROVIDERS)
 
 
 async def _call_own(function: Callable[[JudgeRequest], Any], request: JudgeRequest) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(request)
-    answer = await asyncio.to_thread(function, request)
+    answer = await in_thread(partial(function, request))
     return await answer if inspect.isawaitable(answer) else answer
 
 

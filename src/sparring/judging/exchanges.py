@@ -1,16 +1,22 @@
 """A conversation as a judge is shown it. Nothing here differs between runs: no ids and no times."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sparring.core.events import Event
 from sparring.core.facts import Facts
-from sparring.core.records import SubagentCall, ToolCall, TurnRecord
+from sparring.core.records import InputRequest, SubagentCall, ToolCall, TurnRecord
+from sparring.core.values import snapshot
 
+_Call = TypeVar("_Call", bound=ToolCall)
+
+_RECORD_KEYS = {record.__struct_fields__ for record in (ToolCall, SubagentCall, InputRequest, Event)}
+_UNSTEADY = ("session_id", "child_session_id", "call_id", "request_id", "event_index", "at")
 _UNSEEN_TOOLS = "This agent's tool calls couldn't be observed, so it may have made calls that aren't shown."
 _INFERRED = "this result went back to the model, and only the result shows whether the tool succeeded"
 
@@ -46,6 +52,20 @@ def shown_step(step: dict[str, Any] | ToolCall) -> dict[str, Any]:
     return {key: value for key, value in shown.items() if value is not None}
 
 
+def shown_value(value: Any) -> Any:
+    """Any value as JSON data. Sparring's own records in it, such as `turn.tool_calls`, lose their ids and times."""
+    return _steady(snapshot(value))
+
+
+def _steady(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_steady(item) for item in data]
+    if isinstance(data, dict):
+        dropped = _UNSTEADY if tuple(data) in _RECORD_KEYS else ()
+        return {key: _steady(item) for key, item in data.items() if key not in dropped}
+    return data
+
+
 def visibility(facts: Facts) -> dict[str, str]:
     """Tells a judge whether no tool calls means none."""
     return {"tool_calls": "All are shown in the steps." if "tool_requests" in facts.observes else _UNSEEN_TOOLS}
@@ -53,6 +73,10 @@ def visibility(facts: Facts) -> dict[str, str]:
 
 def conversation_state(facts: Facts) -> dict[str, Any]:
     return {"conversation": [exchange.shown() for exchange in exchanges(facts)], **visibility(facts)}
+
+
+def exchange_state(facts: Facts) -> dict[str, Any]:
+    return exchanges(facts)[-1].shown() | visibility(facts)
 
 
 def last_settled(sessions: Iterable[Facts]) -> tuple[Facts, int] | None:
@@ -64,13 +88,23 @@ def last_settled(sessions: Iterable[Facts]) -> tuple[Facts, int] | None:
     return facts, turn.index
 
 
-def exchange_of(session: Facts, turn_index: int) -> Exchange:
+def exchange_facts(session: Facts, turn_index: int) -> Facts:
     """The exchange that one of a session's turns belongs to, as far as that turn."""
     first, after = turn_index, session.turns[turn_index + 1 : turn_index + 2]
     while first and session.turns[first].input is None:
         first -= 1
-    events = session.events[session.turns[first].event_index : after[0].event_index if after else None]
-    return exchanges(replace(session, events=events, turns=session.turns[first : turn_index + 1]))[-1]
+
+    def within(calls: list[_Call]) -> list[_Call]:
+        start, end = (bisect_left(calls, index, key=attrgetter("turn_index")) for index in (first, turn_index + 1))
+        return calls[start:end]
+
+    return replace(
+        session,
+        events=session.events[session.turns[first].event_index : after[0].event_index if after else None],
+        turns=session.turns[first : turn_index + 1],
+        tool_calls=within(session.tool_calls),
+        subagent_calls=within(session.subagent_calls),
+    )
 
 
 def exchanges(facts: Facts) -> list[Exchange]:

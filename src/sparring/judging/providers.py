@@ -1,6 +1,7 @@
 """Reaches every provider through pydantic-ai. Slow to import, so it is loaded at the first call."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
@@ -22,18 +23,23 @@ RETRIES = 5
 _MAIN_PROVIDERS = ("openai", "anthropic", "google", "bedrock")
 _NO_KEY = "no-key"
 
-_Key = tuple[asyncio.AbstractEventLoop, str, str | None, str | None]
+_Key = tuple[asyncio.AbstractEventLoop, str, str | None, str | None, tuple[str, ...]]
 _open: dict[_Key, tuple[AsyncIterator[Model], asyncio.Future[Model]]] = {}
 
 
 async def send(judge: Judge, request: JudgeRequest) -> Any:
     """The model's structured answer, as a dict or as JSON text."""
-    model = await _shared_model(judge) if isinstance(judge.model, str) else judge.model
+    model, native, settings = judge.model, False, dict(request.options)
+    if isinstance(model, str):
+        model = await _shared_model(judge)
+        native = model.profile.get("supports_json_schema_output", False)
+        if model.system != "bedrock":  # botocore retries by its own config
+            settings.setdefault("max_retries", RETRIES)
     response = await model_request(
         model,
         [ModelRequest.user_text_prompt(request.prompt, instructions=request.instructions)],
-        model_settings=cast(ModelSettings, {"max_retries": RETRIES, **request.options}),
-        model_request_parameters=_structured(request.schema),
+        model_settings=cast(ModelSettings, settings),
+        model_request_parameters=_structured(request.schema, native),
         instrument=False,
     )
     if response.finish_reason == "length":
@@ -44,26 +50,29 @@ async def send(judge: Judge, request: JudgeRequest) -> Any:
     return calls[0].args if calls else response.text or ""
 
 
-def check(judge: Judge) -> None:
-    if not isinstance(judge.model, str):
-        return
-    provider = judge.model.partition(":")[0]
+def is_known(provider: str) -> bool:
     try:
         infer_provider_class(provider)
     except ValueError:
-        raise UsageError(
-            f"{judge.model!r} is neither a model of a known provider, such as {', '.join(_MAIN_PROVIDERS)}, nor a "
-            f"function that can be imported.{did_you_mean(provider, _MAIN_PROVIDERS)}"
-        ) from None
+        return False
     except ImportError as error:
-        raise UsageError(f"The model {judge.model!r} needs a package that isn't installed. {error}") from None
+        raise UsageError(f"The provider {provider!r} needs a package that isn't installed. {error}") from None
+    return True
 
 
-def _structured(schema: dict[str, Any]) -> ModelRequestParameters:
-    """Offers the schema both ways, and pydantic-ai keeps the one that the model's profile prefers."""
+def check(judge: Judge) -> None:
+    if isinstance(judge.model, str) and not is_known(provider := judge.model.partition(":")[0]):
+        raise UsageError(
+            f"{provider!r} in {judge.model!r} is neither a provider, such as {', '.join(_MAIN_PROVIDERS)}, nor a "
+            f"module that can be imported.{did_you_mean(provider, _MAIN_PROVIDERS)}"
+        )
+
+
+def _structured(schema: dict[str, Any], native: bool) -> ModelRequestParameters:
+    """A native schema is enforced as the model writes. Without one, pydantic-ai picks a tool call or a prompt."""
     return ModelRequestParameters(
-        output_mode="auto",
-        output_object=OutputObjectDefinition(schema, name="answer"),
+        output_mode="native" if native else "auto",
+        output_object=OutputObjectDefinition(schema, name="answer", strict=native or None),
         output_tools=[
             ToolDefinition(
                 name="answer", description="Gives your answer.", parameters_json_schema=schema, kind="output"
@@ -74,7 +83,9 @@ def _structured(schema: dict[str, Any]) -> ModelRequestParameters:
 
 async def _shared_model(judge: Judge) -> Model:
     """One client for each model and event loop, since making one costs far more than a call does."""
-    key = (asyncio.get_running_loop(), judge.model, judge.base_url, judge.api_key)
+    # A client reads these once, and a later run on the same loop may have others.
+    variables = tuple(value for name, value in os.environ.items() if name.endswith(("_KEY", "_URL")))
+    key = (asyncio.get_running_loop(), judge.model, judge.base_url, judge.api_key, variables)
     if key not in _open:
         keeper = _kept_open(judge, key)
         _open[key] = keeper, asyncio.ensure_future(anext(keeper))

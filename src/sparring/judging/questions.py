@@ -48,7 +48,7 @@ def read_batch(written: Mapping[str, Any]) -> tuple[dict[str, Question], Any]:
     return {name: read_question(question) for name, question in named.items()}, state
 
 
-def read_question(written: object, *, needs_expected: bool = True) -> Question:
+def read_question(written: object) -> Question:
     """Plain criteria are a boolean question."""
     if isinstance(written, str):
         written = {"type": "boolean", "instructions": written}
@@ -64,8 +64,6 @@ def read_question(written: object, *, needs_expected: bool = True) -> Question:
     criteria, expected = snapshot(written.get("criteria")), written.get("expected")
     if type == "choice":
         options = _options(criteria)
-        if expected is None and not needs_expected:
-            return Question("choice", instructions, options)
         return Question("choice", instructions, options, {_expected(expected, options): 1.0})
     if expected is not None:
         raise UsageError(f'Only a choice question has "expected". Word a {type} question so that higher is better.')

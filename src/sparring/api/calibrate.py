@@ -1,0 +1,62 @@
+"""`sparring calibrate`: how well a judge agrees with the user's own labels."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from sparring.checks.score import checked_threshold
+from sparring.core.errors import UsageError
+from sparring.core.options import as_tuple, check_numbers
+from sparring.core.secrets import Redactor, environment_secrets
+from sparring.judging.calibration import Calibration, Judgement, judge_cases, summarise
+from sparring.judging.client import check_usable
+from sparring.judging.labels import LabelledFile
+from sparring.judging.questions import DEFAULT_THRESHOLD, is_batch, read_question
+from sparring.judging.settings import choose_judge
+from sparring.runner.loop import call_user, run_to_end
+from sparring.runner.project import find_root, importable, load_config, loaded_env
+
+
+def calibrate(path: str | os.PathLike[str], question: Any, **options: Any) -> Calibration:
+    """Puts one question to the judge for each labelled case in a file. It takes the options of `calibrate_async`."""
+    return run_to_end(calibrate_async(path, question, **options))
+
+
+async def calibrate_async(
+    path: str | os.PathLike[str],
+    question: Any,
+    *,
+    judge: Any = None,
+    label: str = "label",
+    pass_labels: Sequence[Any] = (),
+    fields: Sequence[str] = (),
+    threshold: float = DEFAULT_THRESHOLD,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,
+    env_file: str | os.PathLike[str] | None = None,
+) -> Calibration:
+    """`calibrate`, for code that has an event loop. The judge is always called live."""
+    if is_batch(question):
+        raise UsageError('Calibrate one question at a time: text, or an object with "type" and "instructions".')
+    check_numbers(SimpleNamespace(max_concurrency=max_concurrency, timeout=timeout))
+    asked, threshold = read_question(question), checked_threshold(threshold)
+    cases = LabelledFile(Path(path), asked, label, as_tuple(pass_labels), as_tuple(fields))
+    cases.check()
+    root = find_root()
+    with loaded_env(root, env_file), importable(root):
+        config = await call_user(load_config, root)
+        chosen = choose_judge(judge, config.judge)
+        await call_user(check_usable, chosen)
+        judgements = await judge_cases(
+            chosen, asked, cases, max_concurrency or config.max_concurrency, timeout or config.timeout
+        )
+        redactor = Redactor([*environment_secrets(), *config.redact])
+    return summarise(chosen, [_redacted(judgement, redactor) for judgement in judgements], threshold)
+
+
+def _redacted(judgement: Judgement, redactor: Redactor) -> Judgement:
+    return Judgement(*redactor.data(msgspec.structs.astuple(judgement)))

@@ -1,0 +1,55 @@
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from sparring.api.calibrate import calibrate
+from sparring.cli.options import only_json
+from sparring.core.errors import UsageError
+from sparring.files.rows import read_rows
+from sparring.reports.calibration import lines
+from sparring.reports.console import Terminal
+
+
+@click.command("calibrate")
+@click.argument("file")
+@click.option("--question", required=True, metavar="Q", help="Criteria, a question as JSON, or a .json or .yaml file.")
+@click.option("--judge", metavar="MODEL", help="The judge, as provider:model.  [default: the config's]")
+@click.option("--label", default="label", show_default=True, metavar="KEY", help="The key that holds the label.")
+@click.option("--pass-label", "pass_labels", multiple=True, metavar="X", help="A label that means a pass.")
+@click.option("--fields", default="", metavar="A,B", help="The keys to show the judge.  [default: input,output]")
+@click.option("--threshold", type=float, default=0.5, show_default=True, metavar="P", help="The score that passes.")
+@click.option("--max-concurrency", type=int, metavar="N", help="Calls at once.  [default: 8]")
+@click.option("--timeout", type=float, metavar="S", help="Seconds for each case.  [default: 300]")
+@click.option("--env-file", metavar="F", help="Load this in place of .env.")
+@click.option("--json", is_flag=True, help="Print only the figures and cases, as JSON.")
+def command(file: str, question: str, fields: str, json: bool, **options: Any) -> int:
+    """Measure how well a judge agrees with your labels."""
+    shown = [field.strip() for field in fields.split(",") if field.strip()]
+    with only_json(json):
+        with redirect_stdout(sys.stderr):
+            found = calibrate(file, _question(question), fields=shown, **options)
+        if json:
+            click.echo(msgspec.json.encode(found))
+        else:
+            Terminal(sys.stdout).say(lines(found))
+    return 1 if found.errors else 0
+
+
+def _question(given: str) -> Any:
+    if given.lstrip().startswith("{"):
+        try:
+            return msgspec.json.decode(given)
+        except msgspec.DecodeError as error:
+            raise UsageError(f"--question starts like JSON, but can't be read: {error}.") from None
+    # Criteria may end in a file's name too, as in "Mentions package.json".
+    if given.endswith((".json", ".yaml", ".yml")) and (" " not in given or os.path.isfile(given)):  # noqa: PTH113
+        (_, question), *others = read_rows(Path(given))
+        if others:
+            raise UsageError(f"{given} holds {len(others) + 1} questions. Calibrate one at a time.")
+        return question
+    return given

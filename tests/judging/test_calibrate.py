@@ -1,0 +1,168 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from statsmodels.stats.inter_rater import cohens_kappa
+
+import sparring
+from sparring.cli.main import sparring as cli
+from sparring.core.errors import UsageError
+from sparring.traffic.steps import reply
+from tests.support.provider import Provider
+
+BETTER = {"type": "choice", "instructions": "Which output is better?", "criteria": ["1", "2"], "expected": "1"}
+# Subset, judge, cases, correct, correct with the outputs swapped, and Cohen's kappa with the label.
+LLMBAR = [
+    ("Natural", "GPT-4/Vanilla", 100, 95, 96, 0.898),
+    ("Natural", "ChatGPT/Vanilla", 100, 80, 83, 0.603),
+    ("Natural", "GPT-4/CoT", 100, 94, 95, 0.878),
+    ("Neighbor", "GPT-4/Vanilla", 134, 104, 107, 0.547),
+    ("Neighbor", "ChatGPT/Vanilla", 134, 30, 22, -0.586),
+    ("GPTInst", "GPT-4/Vanilla", 92, 78, 81, 0.696),
+    ("GPTInst", "ChatGPT/Vanilla", 92, 25, 24, -0.447),
+    ("GPTOut", "GPT-4/Vanilla", 47, 35, 38, 0.496),
+    ("GPTOut", "ChatGPT/Vanilla", 47, 17, 22, -0.241),
+    ("Manual", "GPT-4/Vanilla", 46, 35, 39, 0.522),
+    ("Manual", "ChatGPT/Vanilla", 46, 18, 14, -0.188),
+]
+SCORER = """
+import time
+
+def by_output(request):
+    print("noise")
+    if request.state["output"] == "hang":
+        time.sleep(60)
+    reason = f"saw {sorted(request.state)}\\x1b[2J"
+    return {"answer": True, "probability": float(request.state["output"]), "reason": reason}
+"""
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def read(path):
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+@pytest.fixture
+def here(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    return project
+
+
+@pytest.mark.parametrize(("subset", "judge", "cases", "correct", "swapped", "kappa"), LLMBAR)
+def test_recorded_verdicts_give_the_published_counts(project, data, subset, judge, cases, correct, swapped, kappa):
+    pairs = [pair for pair in read(data / "llmbar/llmbar.jsonl") if pair["subset"] == subset]
+    verdicts = {row["id"]: row for row in read(data / "llmbar/recorded_verdicts.jsonl") if row["judge"] == judge}
+    project.write("pairs.jsonl", jsonl(pairs))
+    project.write("verdicts.json", json.dumps(verdicts))
+    project.write(
+        "recorded.py",
+        """
+        import json
+        VERDICTS = json.load(open("verdicts.json"))
+        async def plain(request): return VERDICTS[request.state["id"]]["winner"]
+        async def swapped(request): return VERDICTS[request.state["id"]]["winner_swapped"]
+        """,
+    )
+    flags = ["pairs.jsonl", "--question", json.dumps(BETTER), "--fields", "id,input,output_1,output_2", "--json"]
+    found = project.sparring("calibrate", *flags, "--judge", "recorded:plain").json
+    assert (found["cases"], found["agreed"], round(found["kappa"]["value"], 3)) == (cases, correct, kappa)
+    assert len(found["disagreements"]) == cases - correct
+    tp, fp, fn, tn = found["confusion"].values()
+    reference = cohens_kappa([[tp, fp], [fn, tn]])
+    assert found["kappa"]["low"] <= reference.kappa_low + 1e-6 < reference.kappa_upp <= found["kappa"]["high"] + 1e-6
+    assert project.sparring("calibrate", *flags, "--judge", "recorded:swapped").json["agreed"] == swapped
+
+
+def test_the_report_of_a_spreadsheet(project):
+    project.write("scorer.py", SCORER)
+    project.write("evals/config.py", 'import sparring\nconfig = sparring.Config(judge="scorer:by_output")')
+    project.write(
+        "labels.csv",
+        """
+        ID,Input,Output,Label,Notes
+        a,q,0.9,PASS,good
+        b,q,0.8,1.0,good
+        c,q,0.6,no,bad
+        d,q,0.1,FALSE,bad
+        """,
+    )
+    outcome = project.sparring("calibrate", "labels.csv", "--question", "Mentions package.json")
+    lines = [" ".join(line.split()) for line in outcome.out.splitlines()]
+    assert outcome.code == 0
+    assert lines[0] == "scorer:by_output judged 4 of 4 cases"
+    assert lines[2].startswith("agreement 75.0% (95% interval")
+    assert lines[3].startswith("Cohen's kappa 0.500 (95% interval")
+    assert lines[4].startswith("best threshold 0.7: agrees on 4, kappa 1.000")
+    assert lines[7:9] == ["labelled pass 2 0", "labelled fail 1 1"]
+    assert lines[-1] == "c (line 4): labelled fail, scored 0.6: saw ['input', 'output']\\x1b[2J"
+
+
+def test_errors_stay_in_the_denominator_and_fail_the_command(project):
+    project.write("scorer.py", SCORER)
+    project.write("labels.jsonl", jsonl({"output": output, "label": True} for output in ("1", "oops", "7", "hang")))
+    flags = ["--question", "Is right", "--judge", "scorer:by_output", "--timeout", 1, "--json"]
+    outcome = project.sparring("calibrate", "labels.jsonl", *flags)
+    found = outcome.json
+    assert (outcome.code, found["judged"], found["agreement"]["value"], found["kappa"]) == (1, 1, 0.25, None)
+    assert [error["line"] for error in found["errors"]] == [2, 3, 4]
+
+
+def test_a_providers_model_with_a_question_from_a_file_and_no_key_in_the_report(project):
+    project.write("clear.yaml", "type: score\ninstructions: How clear?\ncriteria: [muddled, fair, clear]\n")
+    project.write("labels.jsonl", jsonl({"output": "x", "grade": grade} for grade in ("A", "B", "F")))
+    with Provider() as provider:
+        key = provider.env["OPENAI_API_KEY"]
+        provider.respond = lambda request: reply(data={"reason": key, "answer": 1})
+        project.write(".env", "".join(f"{name}={value}\n" for name, value in provider.env.items()))
+        flags = ["--label", "grade", "--pass-label", "A", "--pass-label", "B", "--threshold", 0.75, "--json"]
+        outcome = project.sparring(
+            "calibrate", "labels.jsonl", "--question", "clear.yaml", "--judge", "openai:m", *flags, env=provider.env
+        )
+    assert [case["id"] for case in outcome.json["disagreements"]] == ["0000", "0001"]
+    assert key not in outcome.text
+    assert "grade" not in json.dumps(provider.requests[0].body)
+
+
+@pytest.mark.parametrize(
+    ("last", "options", "problem"),
+    [
+        ({"output": "x", "lable": True}, {}, r"labels.jsonl:2: .*Did you mean 'lable'"),
+        ({"output": "x", "label": ""}, {}, "labels.jsonl:2: this case has no 'label'"),
+        ({"output": "x", "label": "maybe"}, {}, 'labels.jsonl:2: the label "maybe" .*--pass-label'),
+        ({"reply": "x", "label": True}, {}, "labels.jsonl:2: .*--fields, out of reply"),
+        ("text", {}, "labels.jsonl:2: a case is an object"),
+        ({"output": "x", "label": 0}, {"fields": ["output", "Label"]}, "show the judge the label"),
+        ({"output": "x", "label": 0}, {"pass_labels": ["good"]}, "no case has the label"),
+        ({"output": "x", "label": 0}, {"threshold": 50}, "from 0 to 1"),
+        ({"output": "x", "label": 0}, {"max_concurrency": 0}, "whole number from 1"),
+    ],
+)
+def test_bad_input_is_refused_before_any_call(here, last, options, problem):
+    calls = []
+    here.write("labels.jsonl", jsonl([{"output": "x", "label": True}, last]))
+    with pytest.raises(UsageError, match=problem):
+        sparring.calibrate("labels.jsonl", "Is right", judge=calls.append, **options)
+    assert not calls
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--question", "Is right"], "No judge model is set"),
+        (["--question", "Is right", "--judge", "opnai:x"], "Did you mean 'openai'"),
+        (["--question", "Is right", "--judge", "scorer:by_outpt"], "Did you mean 'by_output'"),
+        (["--question", "{type: score}"], "starts like JSON"),
+        (["--question", '{"a": "x", "b": "y"}'], "one question at a time"),
+        (["--question", "missing.yaml"], "missing.yaml"),
+    ],
+)
+def test_bad_usage_exits_2(here, flags, problem):
+    here.write("scorer.py", SCORER)
+    here.write("labels.jsonl", jsonl([{"output": "1", "label": True}]))
+    outcome = CliRunner().invoke(cli, ["calibrate", "labels.jsonl", *flags])
+    assert outcome.exit_code == 2
+    assert problem in outcome.output
