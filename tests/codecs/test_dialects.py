@@ -168,6 +168,17 @@ def test_hosted_and_built_in_tools_in_responses():
     assert reply.tool_calls == [ToolRequest("s", "shell", {"commands": ["ls"]}), ToolRequest("t", "tool_search", {})]
 
 
+def test_a_shell_call_that_comes_with_its_output_was_run_by_the_provider():
+    output = [{"type": "shell_call", "call_id": "s"}, {"type": "shell_call_output", "call_id": "s"}]
+    reply = whole("responses", {"status": "completed", "output": output})
+    assert (reply.tool_calls, reply.server_calls) == ([], [ToolRequest("s", "shell", None)])
+
+
+def test_blank_space_that_kept_a_slow_call_alive():
+    body = b"\n         \n" * 100 + b'{"choices": [{"message": {"content": "Hi"}}]}'
+    assert codecs.read_reply(request("chat"), 200, body).text == "Hi"
+
+
 def test_responses_whose_last_event_does_not_repeat_the_items():
     item = {"type": "function_call", "call_id": "1", "name": "a", "arguments": "{}"}
     last = {"type": "response.completed", "response": {"status": "completed", "output": []}}

@@ -24,6 +24,7 @@ class Provider:
     def __init__(self, *steps, respond=echo):
         self.requests = []
         self.headers = []
+        self.bodies = []
         self.respond = respond
         self.stopped = threading.Event()
         self._steps = deque(steps)
@@ -65,6 +66,7 @@ class Provider:
             return codecs.Response(404, {"content-type": "text/plain"}, [b"This is no model call."])
         self.requests.append(request)
         self.headers.append(headers)
+        self.bodies.append(body)
         if request.embedding:
             return _embedding(request)
         try:

@@ -42,7 +42,7 @@ class _Session:
     def send(self, request: ModelRequest, owner: str | None) -> _Sent:
         """Reads only what follows the part shared with the last request, whose messages the events then share too."""
         items, last = request.history, self._last
-        shared = _shared(items, last.items) if last.format == request.codec.name else 0
+        shared = shared_start(items, last.items) if last.format == request.codec.name else 0
         old = last.ends[shared - 1] if shared else 0
         messages, ends = last.messages[:old], last.ends[:shared]
         for item in items[shared:]:
@@ -69,7 +69,7 @@ class _Session:
             self.log.tool_settled(log_id, "completed", output, inferred=True)
 
 
-def _shared(items: list[Any], before: list[Any]) -> int:
+def shared_start(items: list[Any], before: list[Any]) -> int:
     """The length of the common start of two lists."""
     if items[: len(before)] == before:
         return len(before)

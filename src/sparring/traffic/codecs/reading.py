@@ -1,6 +1,7 @@
 """What the codecs share for reading: JSON, streams of it, tool arguments, errors and message content."""
 
 import json
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ _T = TypeVar("_T")
 
 ANY: Decoder[Any] = Decoder()
 _DONE = "[DONE]"
+_OPENS_JSON = re.compile(rb"\s*[{\[]")  # some servers send blank space to keep a slow call alive
 
 
 def decode(decoder: Decoder[_T], text: bytes | str) -> _T:
@@ -31,7 +33,7 @@ def decode(decoder: Decoder[_T], text: bytes | str) -> _T:
 
 def is_json(body: bytes) -> bool:
     """Goes by the body, as some servers answer a request for a stream with plain JSON."""
-    return body[:256].lstrip()[:1] in (b"{", b"[")
+    return _OPENS_JSON.match(body) is not None
 
 
 def read_stream(decoder: Decoder[_T], body: bytes, reply: ModelReply) -> tuple[list[_T], bool]:

@@ -26,8 +26,9 @@ def _is_call(item: Json) -> bool:
     return kind.endswith("_call") or kind in _RUN_BY_THE_AGENT
 
 
-def _is_hosted(item: Json) -> bool:
-    return item["type"] not in _RUN_BY_THE_AGENT and item.get("execution") != "client"
+def _is_output(item: Json) -> bool:
+    kind: str = item.get("type") or ""
+    return kind.endswith("_output")
 
 
 def _call(item: Json) -> ToolRequest:
@@ -44,7 +45,7 @@ def _messages(item: Json | str) -> list[Message]:
         return [reading.message("user", item, [], [])]
     if _is_call(item):
         return [reading.message("assistant", "", [_call(item)], [])]
-    if (item.get("type") or "").endswith("_output"):
+    if _is_output(item):
         return [reading.result(item.get("call_id") or item.get("id"), item.get("output"))]
     if "role" not in item or "content" not in item:  # reasoning, or a reference to a stored item
         return []
@@ -115,13 +116,16 @@ def _read_stream(body: bytes, reply: ModelReply) -> None:
 
 def _read_body(body: _Body, reply: ModelReply) -> None:
     text, reasoning = [], []
+    ran = {item["call_id"] for item in body.output or () if _is_output(item) and item.get("call_id")}
     for item in body.output or ():
         if item.get("type") == "message":
             text += [part.get("text") or "" for part in item.get("content") or ()]
         elif item.get("type") == "reasoning":
             reasoning += [part.get("text") or "" for key in ("summary", "content") for part in item.get(key) or ()]
         elif _is_call(item):
-            (reply.server_calls if _is_hosted(item) else reply.tool_calls).append(_call(item))
+            for_the_agent = item["type"] in _RUN_BY_THE_AGENT or item.get("execution") == "client"
+            call = _call(item)
+            (reply.tool_calls if for_the_agent and call.id not in ran else reply.server_calls).append(call)
     reply.text, reply.reasoning = "".join(text), "".join(reasoning)
     reply.model, reply.finish_reason = body.model, body.status
     reply.tokens = body.usage.tokens() if body.usage else None
