@@ -4,6 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import sparring
+from sparring.api.options import run_options
+from sparring.api.project import Suite
+from sparring.api.run import run_suite
+from sparring.evals.definition import Eval
+from sparring.runner.loop import run_to_end
 from tests.support.needs import need
 from tests.support.project import Project
 
@@ -29,6 +35,20 @@ def _outside_ci(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def play(tmp_path):
+    """Runs one function as an eval in this process, through the real runner, and gives its result."""
+
+    def play(body, target=None, **options):
+        made = body if isinstance(body, Eval) else sparring.eval(body)
+        suite = Suite(build=lambda config: {"it": made})
+        options = run_options((), {"target": target, "root": tmp_path, "quiet": True, **options})
+        play.summary = run_to_end(run_suite(suite, options))
+        return play.summary.results[0]
+
+    return play
 
 
 @pytest.fixture(scope="session")

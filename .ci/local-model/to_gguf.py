@@ -1,9 +1,12 @@
 """SmolLM2 (Llama architecture, bf16 safetensors) -> Q8_0 GGUF. Needs only `pip install gguf`.
 Usage: python to_gguf.py MODEL_DIR OUT.gguf"""
 
-import json, sys
+import json
+import sys
 from pathlib import Path
-import gguf, numpy as np
+
+import gguf
+import numpy as np
 
 src = Path(sys.argv[1])
 cfg, tok, tcfg = (json.loads((src / f).read_text()) for f in ("config.json", "tokenizer.json", "tokenizer_config.json"))

@@ -1,6 +1,7 @@
 """Points at the user's own code, and leaves out Sparring's and the event loop's."""
 
 import asyncio
+import importlib
 import linecache
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from types import FrameType
 from sparring.core.values import clean
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
-_HIDDEN = (_PACKAGE, str(Path(asyncio.__file__).parent), "<frozen importlib")
+_HIDDEN = (_PACKAGE, str(Path(asyncio.__file__).parent), str(Path(importlib.__file__).parent), "<frozen importlib")
 _KEPT_FRAMES = 12
 
 
@@ -43,7 +44,8 @@ class Locations:
         path, _, number = location.rpartition(":")
         statement = ""
         for line in linecache.getlines(str(self.root / path))[int(number) - 1 : int(number) + 7]:
-            statement += line.strip() if statement[-1:] in "([{" else " " + line.strip()
+            line = line.strip()
+            statement += line if statement[-1:] in "([{" or line[:1] in ")]}" else " " + line
             if sum(map(statement.count, "([{")) <= sum(map(statement.count, ")]}")):
                 break
         return statement

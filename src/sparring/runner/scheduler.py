@@ -171,7 +171,7 @@ class Scheduler:
         job = self._running.pop(attempt)
         job.running -= 1
         self._wake.set()
-        if not self._aborted:
+        if not self._aborted and not self._watchdog.interrupted():
             self._guarded(self._keep, job, result)
 
     def _keep(self, job: _Job, result: Result) -> None:

@@ -30,6 +30,10 @@ class Watchdog:
     def beat(self) -> None:
         self._beat = monotonic()
 
+    def interrupted(self) -> bool:
+        """The run has been cancelled, though a blocked loop may have kept that from it."""
+        return bool(self._run and self._run.cancelling())
+
     def __enter__(self) -> None:
         if self._usable:
             self._previous = signal.signal(signal.SIGURG, self._on_stall)
@@ -58,7 +62,7 @@ class Watchdog:
         self._flush()
         if place is None:
             return
-        interrupted = blocker and not blocker.trial.stopped and self._run and self._run.cancelling()
+        interrupted = blocker and not blocker.trial.stopped and self.interrupted()
         if interrupted or place.trial.deadline < now:
             if blocker and not blocker.trial.stopped:
                 blocker.expire()

@@ -22,6 +22,11 @@ def is_pass(verdict: Verdict | None, strict: bool) -> bool:
     return verdict == "passed" or (verdict == "scored" and not strict)
 
 
+def is_unpriced(trial: TrialRow) -> bool:
+    """A trial that used no model has no cost either, and that one is really zero."""
+    return trial.cost is None and bool(trial.input_tokens or trial.output_tokens or trial.model_calls)
+
+
 class Tally(Struct, gc=False):
     id: str
     live: bool
@@ -29,6 +34,7 @@ class Tally(Struct, gc=False):
     """Those that were graded, which leaves out only skipped ones. An error is a failure."""
     passes: int
     ran: int
+    """Skipped trials too."""
     verdict: Verdict | None
     """None, like `planned`, for an eval that the run didn't finish."""
     planned: int | None

@@ -1,0 +1,70 @@
+import signal
+import time
+
+import pytest
+
+SLOW = """
+    import json, pathlib, time
+    import sparring
+
+    @sparring.eval(cases=json.load(open("rows.json")), trials=2)
+    async def slow(t, row):
+        with open("ran", "a") as file:
+            print(row, t.trial, file=file)
+        if (row, t.trial) == ("c", 1) and pathlib.Path("hang").exists():
+            pathlib.Path("hanging").touch()
+            if pathlib.Path("hang").read_text() == "blocking":
+                time.sleep(1000)
+            await t.sleep(1000)
+        assert row != "a"
+"""
+
+
+def cut_short(project, number, how="waiting"):
+    project.write("rows.json", '["a", "b", "c", "d"]')
+    project.write("evals/a.py", SLOW)
+    project.write("evals/config.py", "import sparring\nconfig = sparring.Config(teardown=lambda _: print('torn down'))")
+    project.write("hang", how)
+    with project.start("run", "a", "--max-concurrency", 1) as process:
+        while not (project.root / "hanging").exists():
+            assert process.poll() is None
+            time.sleep(0.02)
+        if number == signal.SIGKILL:
+            time.sleep(1)
+            assert "still going on" in project.sparring("run", "--resume").err
+        process.send_signal(number)
+        out, _ = process.communicate(timeout=60)
+    for name in ("hang", "ran"):
+        (project.root / name).unlink()
+    return process.returncode, out
+
+
+@pytest.mark.parametrize("how", ["waiting", "blocking"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_finished_results_are_kept_and_resume_runs_only_the_rest(project, number, how):
+    code, out = cut_short(project, number, how)
+    if number == signal.SIGINT:
+        assert (code, "torn down" in out, "--resume" in out) == (130, True, True)
+    assert ("interrupted" if number == signal.SIGINT else "killed") in project.sparring("runs").out
+
+    outcome = project.run("--resume")
+    assert sorted((project.root / "ran").read_text().splitlines()) == ["c 1", "d 0", "d 1"]
+    assert (outcome.code, outcome.json["passed"], outcome.json["failed"], len(outcome.json["results"])) == (1, 3, 1, 8)
+    assert len(list((project.root / ".sparring/runs").iterdir())) == 1
+
+
+def test_resume_refuses_and_names_a_change(project):
+    cut_short(project, signal.SIGTERM)
+
+    def refusal(*flags):
+        outcome = project.sparring("run", "--resume", *flags)
+        assert (outcome.code, (project.root / "ran").exists()) == (2, False)
+        return outcome.err
+
+    assert "the mode was auto and is now live" in refusal("--live")
+    assert "the target was none and is now json:dumps" in refusal("--target", "json:dumps")
+    project.write("rows.json", '["a", "changed", "c", "d"]')
+    assert "the data of a/slow/0001 has changed" in refusal()
+    project.write("shop/prompts/system.md", "Be kind.")
+    project.write("evals/a.py", SLOW + "\n    # changed")
+    assert "evals/a.py has changed; the file shop/prompts/system.md is new" in refusal()
