@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from sparring.targets import http_client
@@ -21,3 +23,16 @@ def serve():
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr(http_client, "_FIRST_BACKOFF", 0.001)
+
+
+@pytest.fixture
+def aws(serve, tmp_path, monkeypatch):
+    """A mock of AgentCore, to which this process and its children are pointed with dummy keys."""
+    from tests.remote.aws import AgentCore, environment
+
+    server = serve(AgentCore())
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in environment(server.url, tmp_path).items():
+        monkeypatch.setenv(name, value)
+    return server

@@ -2,13 +2,19 @@
 
 import asyncio
 import json
+import shlex
+import subprocess
+import sys
 import threading
+import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
+from sparring.core.ambient import PLACE, Place, TrialState
 from sparring.core.log import SessionLog
 from sparring.core.records import Failure
 from sparring.targets.protocol import Settled, TurnFailed, TurnRequest
@@ -16,6 +22,7 @@ from sparring.targets.remote import Http, remote_target
 
 SSE = "text/event-stream"
 NDJSON = "application/x-ndjson"
+SERVED = "http://127.0.0.1:{port}"
 
 
 @dataclass
@@ -59,6 +66,7 @@ class Server:
         return answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
 
     def close(self):
+        self._run(asyncio.sleep(0.005))  # a connection that is still being accepted would be left open
         self._run(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -115,6 +123,7 @@ def play(url, *inputs, **options):
     """Plays one session, and gives its facts."""
 
     async def converse():
+        PLACE.set(PLACE.get() or Place(TrialState("an/eval", 0)))
         async with started(url, **options) as target:
             conversation = Conversation(target)
             for input in inputs or ["hello"]:
@@ -138,3 +147,22 @@ def output(facts):
 
 def calls(facts):
     return [(call.name, call.input, call.output, call.status) for call in facts.tool_calls]
+
+
+def command(script, *args):
+    """A --serve command for one of the fixtures."""
+    path = Path(__file__).parents[1] / "fixtures" / "remote-agents" / script
+    return " ".join([shlex.quote(sys.executable), shlex.quote(str(path)), *args])
+
+
+def running(pid):
+    """A killed orphan stays a zombie where nothing reaps it, as in a container."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)

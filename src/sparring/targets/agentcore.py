@@ -20,7 +20,7 @@ class AgentCoreTarget(HttpTarget):
         if SESSION_HEADER in self.headers:
             raise UsageError(f"Leave out the header {SESSION_HEADER}: each session gets an id of its own.")
         self.session_headers[SESSION_HEADER] = "{session_id}"
-        self.headers.setdefault("Accept", "application/json, text/event-stream")
+        self.headers.setdefault("Accept", "application/json")
         if spec.user_id is not None:
             check_headers({USER_HEADER: spec.user_id})
             self.headers[USER_HEADER] = spec.user_id

@@ -49,7 +49,10 @@ class Endpoint(Target):
         return True
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
-        session = self.session(log, stubs)
+        return self.watched(self.session(log, stubs), log)
+
+    def watched(self, session: AgentSession, log: SessionLog) -> AgentSession:
+        """For a served agent, joins a session to the model proxy and to the server's log."""
         return self._served.watch(session, log) if self._served else session
 
     async def start(self) -> None:

@@ -1,6 +1,5 @@
 """An agent behind an OpenAI-compatible chat endpoint. The endpoint keeps no state, so each turn sends the history."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,7 +84,6 @@ class _Session(AgentSession):
 
 
 def _part(file: File) -> dict[str, Any]:
-    url = f"data:{file.media_type};base64,{b64encode(file.data).decode()}"
     if file.media_type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": url}}
-    return {"type": "file", "file": {"filename": file.name, "file_data": url}}
+        return {"type": "image_url", "image_url": {"url": file.data_url}}
+    return {"type": "file", "file": {"filename": file.name, "file_data": file.data_url}}

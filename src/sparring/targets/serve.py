@@ -52,7 +52,7 @@ class Server:
         self._stopped = False
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _GUARDED, "sparring", command.replace("{port}", str(port))],
-            env={"PYTHONUNBUFFERED": "1", **os.environ, **environment, "PORT": str(port)},
+            env={"PYTHONUNBUFFERED": "1", **environment, "PORT": str(port)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -80,9 +80,9 @@ class Server:
         await _within(0.5, lambda: not self._reader.is_alive())
         code = self._process.returncode
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        return f"The agent's server {how}. {self._log_tail()}"
+        return f"The agent's server {how}. {self.log_tail()}"
 
-    def _log_tail(self) -> str:
+    def log_tail(self) -> str:
         lines = b"".join(self._log.copy()).decode("utf-8", "replace").splitlines()
         return "Its log ends:" + "".join(f"\n  {line}" for line in lines) if lines else "It printed nothing."
 
@@ -96,7 +96,7 @@ class Server:
         except TimeoutError:
             return (
                 f"The --serve command wasn't ready on {self._host}:{self._port} after {seconds:g} s. It must listen on "
-                f"the port that it is given as {{port}} and as $PORT; --serve-timeout waits longer. {self._log_tail()}"
+                f"the port that it is given as {{port}} and as $PORT; --serve-timeout waits longer. {self.log_tail()}"
             )
         return None
 

@@ -1,9 +1,12 @@
 """An agent that Sparring serves: keeps its server alive, and its model calls attributed to their turns."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from typing import Any
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
@@ -13,6 +16,10 @@ from sparring.targets.http_client import is_loopback
 from sparring.targets.protocol import AgentSession, Settled, TurnFailed, TurnRequest
 from sparring.targets.remote import Http, public_url
 from sparring.targets.serve import Server, free_port, listening
+from sparring.traffic.keys import without_placeholders
+
+if TYPE_CHECKING:
+    from sparring.traffic.proxy import ModelProxy
 
 _LIKE_A_CRASH = ("connection_lost", "stream_cut", "unreachable")
 _PROBING = ContextVar("sparring_probing", default=False)
@@ -33,6 +40,7 @@ class ServedAgent:
         self._host, self._port = base.host or "", base.explicit_port
         self._ready = ready
         self._environment: dict[str, str] = {}
+        self._proxy: ModelProxy | None = None
         self._launch: asyncio.Task[str | None] | None = None
 
     def choose_port(self) -> int:
@@ -41,6 +49,14 @@ class ServedAgent:
         return self._port
 
     async def start(self) -> None:
+        if self._spec.model_proxy:
+            from sparring.traffic.proxy import ModelProxy
+
+            self._proxy = ModelProxy()
+            await self._proxy.start()
+            self._environment = {**os.environ, **self._proxy.environment(os.environ)}
+        else:
+            self._environment = without_placeholders(os.environ)
         self._launch = asyncio.create_task(self._replace_server())
         if problem := await self._launch:
             raise UsageError(problem)
@@ -48,13 +64,19 @@ class ServedAgent:
     async def stop(self) -> None:
         if self._launch:
             self._launch.cancel()
-        if self.server:
-            await self.server.stop()
+        try:
+            if self.server:
+                await self.server.stop()
+        finally:
+            if self._proxy:
+                await self._proxy.stop()
 
     async def revive(self) -> None:
         """Starts the server again if it has died, so that one crash doesn't fail every later eval."""
         assert self._launch and self.server
         if self._launch.done() and not self._launch.result() and self.server.dead:
+            # Outside the trial, which would capture it: the crash may have come between turns, and failed none.
+            Context().run(print, "The agent's server died, and is being started again.", file=sys.stderr)
             self._launch = asyncio.create_task(self._replace_server())
         if not _PROBING.get() and (problem := await asyncio.shield(self._launch)):
             raise TurnFailed("server_died", f"The agent's server died, and couldn't be started again. {problem}")
@@ -79,7 +101,18 @@ class ServedAgent:
             return False
 
     def one_at_a_time(self) -> bool:
-        return False
+        return self._proxy is not None and self._proxy.one_at_a_time()
+
+    @contextmanager
+    def turn(self, log: SessionLog) -> Iterator[None]:
+        if self._proxy is None:
+            yield
+            return
+        with self._proxy.session(log) as self.baggage[log]:
+            try:
+                yield
+            finally:
+                del self.baggage[log]
 
     def watch(self, session: AgentSession, log: SessionLog) -> AgentSession:
         return _WatchedSession(self, session, log)
@@ -90,13 +123,14 @@ class _WatchedSession(AgentSession):
         self._agent, self._session, self._log = agent, session, log
 
     async def run(self, request: TurnRequest) -> Settled:
+        first = self._agent.server
+        alive = first if first and not first.dead else None  # by the time it fails, another turn may have replaced it
         try:
-            return await self._session.run(request)
+            with self._agent.turn(self._log):
+                return await self._session.run(request)
         except TurnFailed as failure:
-            server = self._agent.server
-            if server and failure.code in _LIKE_A_CRASH and (obituary := await server.obituary(0.5)):
-                raise TurnFailed("server_died", f"{failure}\n{obituary}") from None
-            raise
+            server = alive or self._agent.server
+            raise await _explained(failure, server) if server else failure from None
 
     async def cancel(self) -> None:
         await self._session.cancel()
@@ -106,3 +140,15 @@ class _WatchedSession(AgentSession):
 
     def state(self) -> dict[str, Any]:
         return self._session.state()
+
+
+async def _explained(failure: TurnFailed, server: Server) -> TurnFailed:
+    """Adds the server's log where the cause is likely to be in it."""
+    if failure.code in _LIKE_A_CRASH:
+        if obituary := await server.obituary(0.5):
+            return TurnFailed("server_died", f"{failure}\n{obituary}")
+    elif failure.code == "http_500":
+        await asyncio.sleep(0.1)  # a server logs its traceback after it has answered
+    else:
+        return failure
+    return TurnFailed(failure.code, f"{failure}\nThe server is still running. {server.log_tail()}")
