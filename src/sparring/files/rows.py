@@ -49,10 +49,14 @@ def scan_rows(path: Path, holds_text: Callable[[str], bool] = lambda key: False)
         raise DataError(path, None, f"can't read this file: {error.strerror or error}.") from None
 
 
+def is_data_file(path: Path) -> bool:
+    return path.suffix.lower() in _FORMATS
+
+
 def check_readable(path: Path) -> None:
     if not path.is_file():
         raise DataError(path, None, "this is a folder, not a file." if path.is_dir() else "there is no such file.")
-    if path.suffix.lower() not in _FORMATS:
+    if not is_data_file(path):
         raise DataError(path, None, f"a data file's name ends in {', '.join(_FORMATS)}. Save or rename it as one.")
 
 

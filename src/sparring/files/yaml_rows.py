@@ -121,8 +121,9 @@ class _Builder:
     def node(self, event: Any, level: int, text: bool) -> _Node:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
+        line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
-            node = _Node(self.scalar(event, text), event.start_mark.line + 1, len(event.value) + 1)
+            node = _Node(self.scalar(event, text), line, len(event.value) + 1)
         else:
             node = self.collection(event, level, text)
         if event.anchor:

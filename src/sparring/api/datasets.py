@@ -1,0 +1,66 @@
+"""What `simulate` and `grade` share: their suite, and the checks that come before any call."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sparring.api.options import RunOptions
+from sparring.api.project import Suite
+from sparring.api.summaries import check_writable, report_paths
+from sparring.core.errors import UsageError
+from sparring.datasets.evaluators import Evaluator
+from sparring.datasets.mapping import FieldMap, Pairs
+from sparring.datasets.reader import Survey
+from sparring.evals.config import Config
+from sparring.evals.definition import Eval
+from sparring.judging.settings import as_judge, choose_judge
+from sparring.runner.project import find_root
+
+
+def dataset_suite(
+    command: str,
+    source: Path,
+    options: RunOptions,
+    build: Callable[[Config], dict[str, Eval]],
+    evaluators: Sequence[Any],
+    map: Pairs,
+    export: Path | None = None,
+) -> Suite:
+    """It is named after its file's place in the project, so that no two datasets share their recordings."""
+    source, root = source.resolve(), find_root(options.root).resolve()
+    for output in (*report_paths(options).values(), export):
+        if output and output.resolve() == source:
+            raise UsageError(f"Writing to {output} would overwrite the data that is being read. Name another file.")
+    if export:
+        check_writable({"ground truth": export})
+    asked = {
+        "evaluators": ",".join(each if isinstance(each, str) else getattr(each, "__name__", "") for each in evaluators),
+        "map": str(FieldMap(map).sources),
+    }
+    name = source.relative_to(root).as_posix() if source.is_relative_to(root) else source.name
+    return Suite(command=command, name=name, build=build, options=asked)
+
+
+def has_judge(options: RunOptions, config: Config) -> bool:
+    return any(as_judge(layer).model is not None for layer in (options.judge, config.judge))
+
+
+def check_judge(survey: Survey, evaluators: Sequence[Evaluator], options: RunOptions, config: Config) -> None:
+    judged = [each.name for each in evaluators if each.needs_judge and applies(each, survey)]
+    if not judged and not survey.simulated:
+        return
+    try:
+        judge = choose_judge(options.judge, config.judge)
+    except UsageError as error:
+        if survey.simulated:
+            raise UsageError(f"This dataset has simulated users, whom the judge's model plays. {error}") from None
+        keyless = " To compare replies with no model, pass --evaluators contains,tool_order."
+        advice = keyless if "expected_response" in survey.truth else ""
+        raise UsageError(f"Grading {' and '.join(judged)} takes a judge. {error}{advice}") from None
+    from sparring.judging.client import check_usable
+
+    check_usable(judge)
+
+
+def applies(evaluator: Evaluator, survey: Survey) -> bool:
+    return not evaluator.needs_truth or bool(survey.truth.intersection(evaluator.reads))

@@ -1,0 +1,43 @@
+"""Compares a reply with an expected response, with no model."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+from msgspec import DecodeError, json
+
+from sparring.checks import expect
+from sparring.checks.score import Score, as_score
+from sparring.core.values import as_text, preview
+
+
+def _plain(value: Any) -> str:
+    """Without the differences that no reader can see."""
+    text = "" if value is None else as_text(value).strip()
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
+def contains(wanted: Any, output: Any) -> Score:
+    """A number matches only as a whole: 18 isn't in 180, 1.18 or -18."""
+    needle, text = _plain(wanted), _plain(output)
+    if not (needle[:1].isdigit() or needle[-1:].isdigit()) or needle not in text:
+        return as_score(expect.includes(needle).score(text))
+    before = r"(?<!\d)(?<!\d[.,])(?<!(?<!\S)[-.])" if needle[0].isdigit() else ""
+    after = r"(?!\d|,\d{3}|\.\d*[1-9])" if needle[-1].isdigit() else ""
+    if re.search(before + re.escape(needle) + after, text):
+        return Score(1.0)
+    return Score(0.0, f"{preview(needle)} is there only as part of another number\nsaw: {preview(text, 400)}")
+
+
+def equals(wanted: Any, output: Any) -> Score:
+    if isinstance(wanted, str):
+        return as_score(expect.equals(_plain(wanted)).score(_plain(output)))
+    if isinstance(output, str):
+        with suppress(DecodeError):
+            output = json.decode(output)
+    return as_score(expect.equals(wanted).score(output))
+
+
+def similarity(wanted: Any, output: Any) -> Score:
+    return as_score(expect.similarity(_plain(wanted)).score(_plain(output)))

@@ -1,0 +1,29 @@
+"""`sparring.dataset`: a dataset file as an eval with a case for each example."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+from sparring.core.errors import UsageError
+from sparring.datasets.evaluators import Evaluator, Names, choose, split_names
+from sparring.datasets.example import Example
+from sparring.datasets.mapping import Pairs
+from sparring.datasets.parse import to_play
+from sparring.datasets.playing import body
+from sparring.datasets.reader import Examples
+from sparring.evals.definition import Eval, EvalOptions, eval
+from sparring.files.load import beside_caller
+
+
+def dataset(
+    path: str | os.PathLike[str], *, evaluators: Names = None, map: Pairs = None, **options: Unpack[EvalOptions]
+) -> Eval:
+    """Checks the whole file at once. A relative path starts at the calling file; the options are `sparring.eval`'s."""
+    if "cases" in options:
+        raise UsageError("sparring.dataset takes its cases from the file, so it has no option 'cases'.")
+    examples = Examples(beside_caller(path), to_play, map)
+    return as_eval(examples, [choose(name) for name in split_names(evaluators)], **options)
+
+
+def as_eval(examples: Iterable[Example], evaluators: Sequence[Evaluator], **options: Any) -> Eval:
+    return eval(cases=examples, **options)(body(evaluators))

@@ -1,0 +1,66 @@
+"""A user's function as an evaluator. It is handed whatever its parameters name."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sparring.checks.visibility import need
+from sparring.core.errors import UsageError, did_you_mean
+from sparring.core.facts import Facts
+from sparring.core.threads import in_thread
+from sparring.core.values import snapshot
+from sparring.datasets.example import Example
+from sparring.evals.context import EvalContext
+from sparring.evals.handle import Handle
+from sparring.judging.exchanges import exchanges
+
+_TRUTH = ("expected_response", "assertions", "expected_trajectory")
+_PARAMETERS = ("input", "output", *_TRUTH, "tool_calls", "transcript", "id", "metadata", "facts")
+
+
+class OwnEvaluator:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            raise UsageError(f"The evaluator {name!r} is a {type(function).__name__}, not a function.") from None
+        required = [
+            p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        for parameter in required:
+            if parameter not in _PARAMETERS:
+                hint = did_you_mean(parameter, _PARAMETERS) or f" It may take {', '.join(_PARAMETERS)}."
+                raise UsageError(f"The evaluator {name!r} takes {parameter!r}, which no example has.{hint}")
+        self._name, self._function = name, function
+        self._takes = [parameter.name for parameter in parameters if parameter.name in _PARAMETERS]
+        if not self._takes:
+            raise UsageError(f"The evaluator {name!r} takes none of {', '.join(_PARAMETERS)}, so it can grade nothing.")
+        self.reads = [each for each in _TRUTH if each in self._takes]
+        self.requires = [each for each in _TRUTH if each in required]
+
+    def grade(self, t: EvalContext, example: Example, facts: Facts) -> list[Handle]:
+        """Once for each expected response, if it takes those. Otherwise once, with the last input and output."""
+        truth, played = example.truth, exchanges(facts)
+        whole = {"assertions": truth.assertions or None, "expected_trajectory": truth.expected_trajectory}
+        expected = truth.by_message(facts) if "expected_response" in self._takes else ()
+        handles = []
+        for index, wanted in [each for each in enumerate(expected) if each[1] is not None] or [(-1, None)]:
+            given = {key: value for key, value in {**whole, "expected_response": wanted}.items() if value is not None}
+            if given.keys() >= set(self.requires):
+                given.update(input=played[index].input, output=played[index].output)
+                handle = t._trial.defer(self._name, self._call(given, example, facts))
+                handles.append(handle.label(f"turn {index + 1}") if len(expected) > 1 else handle)
+        return handles
+
+    async def _call(self, given: dict[str, Any], example: Example, facts: Facts) -> Any:
+        given = snapshot(given | {"id": example.id, "metadata": example.metadata})
+        given["facts"] = facts
+        if "transcript" in self._takes:
+            given["transcript"] = facts.transcript
+        if "tool_calls" in self._takes:
+            need(facts, "tool_requests")
+            given["tool_calls"] = facts.tool_calls.copy()
+        call = partial(self._function, **{name: given[name] for name in self._takes if name in given})
+        answer = call() if inspect.iscoroutinefunction(self._function) else await in_thread(call)
+        return await answer if inspect.isawaitable(answer) else answer

@@ -1,0 +1,125 @@
+"""The body of every example's eval: have the conversation, then grade it."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from msgspec import to_builtins
+
+from sparring.checks.score import Score
+from sparring.checks.turns import asking
+from sparring.core.errors import TrialError
+from sparring.datasets.evaluators import Evaluator
+from sparring.datasets.example import TRUTH_KEY, UNGRADED_KEY, Actor, Example, Past
+from sparring.evals.approvals import answer_approvals
+from sparring.evals.context import EvalContext
+from sparring.evals.session import Session
+from sparring.evals.turn import Turn
+
+_GRADED_BY = {
+    "expected_response": "expected_response, contains, equals or similarity",
+    "assertions": "assertions",
+    "expected_trajectory": "tool_order",
+}
+
+
+def body(evaluators: Sequence[Evaluator]) -> Callable[[EvalContext, Example], Coroutine[Any, Any, None]]:
+    async def play(t: EvalContext, example: Example) -> None:
+        metadata, pieces = t._trial.metadata, example.truth.pieces()
+        metadata.update(example.metadata)
+        if pieces or example.truth.expected_trajectory is not None:
+            metadata[TRUTH_KEY] = to_builtins(example.truth)
+        if pieces:
+            metadata[UNGRADED_KEY] = pieces  # which stands if the conversation fails
+        if await _converse(t, example):
+            _grade(t, example, evaluators, pieces)
+
+    return play
+
+
+async def _converse(t: EvalContext, example: Example) -> bool:
+    """False if a turn failed: that fails the example, and a judge's time would be wasted on it."""
+    if example.past:
+        _adopt(t, example.past)
+        return True
+    session = t.session(headers=example.headers) if example.headers else t.session()
+    if example.actor:
+        return await _simulate(t, session, example, example.actor)
+    for message in example.turns:
+        turn = await session.send(message.input)
+        if turn.status == "waiting":
+            turn = await answer_approvals(turn, message.approvals or example.approvals)
+        if turn.status != "completed":
+            return _unfinished(turn)
+    return True
+
+
+def _unfinished(turn: Turn) -> bool:
+    if turn.status == "waiting":
+        question = next(request for request in turn.input_requests if request.kind != "approval")
+        raise TrialError(
+            "eval",
+            f"The agent parked on the {asking(question)}, which fixed turns can't answer."
+            " Give this row an actor_profile, or write it as an eval.",
+        )
+    if turn.status == "cancelled":
+        raise TrialError("agent", "The agent cancelled its turn.")
+    return False
+
+
+async def _simulate(t: EvalContext, session: Session, example: Example, actor: Actor) -> bool:
+    conversation = await t.simulate_user(
+        actor.goal,
+        profile=actor.context or None,
+        traits=actor.traits,
+        known_info=actor.known_info or None,
+        unknown_info=actor.unknown_info or None,
+        description=example.description,
+        input=actor.opening,
+        max_turns=actor.max_turns,
+        approvals=example.approvals,
+        session=session,
+    )
+    if conversation.stop_reason == "agent_failed":
+        return _unfinished(Turn(session, session._log.latest_turn()))
+    # With ground truth, a user who is refused may be just what the row wants.
+    if not example.truth.pieces():
+        met = conversation.stop_reason == "goal_met"
+        t.score("goal_met", Score(float(met), conversation.reason or conversation.stop_reason)).at_least(1)
+    return True
+
+
+def _adopt(t: EvalContext, past: Past) -> None:
+    trial = t._trial
+    for log in past.logs():
+        trial.adopt(log)
+        # If a failed turn counted against it at the time, its error says so.
+        trial.excused += [turn for turn in log.facts.turns if turn.failure]
+    if past.error:
+        raise TrialError(*past.error)
+    if past.skip_reason is not None:
+        t.skip(past.skip_reason)
+    if not any(log.facts.turns for log in trial.logs):
+        t.skip("It holds no conversation.")
+
+
+def _grade(t: EvalContext, example: Example, evaluators: Sequence[Evaluator], pieces: list[str]) -> None:
+    trial = t._trial
+    facts, before = trial.facts(), len(trial.assertions)
+    graded: set[str] = set()
+    for evaluator in evaluators:
+        for handle in evaluator.grade(t, example, facts):
+            graded.update(evaluator.reads)
+            if evaluator.threshold is not None:
+                handle.at_least(evaluator.threshold)
+    trial.metadata.pop(UNGRADED_KEY, None)
+    if ungraded := [piece for piece in pieces if piece not in graded]:
+        trial.metadata[UNGRADED_KEY] = ungraded
+    if pieces and ungraded == pieces:
+        trial.evaluate(trial.open("ground_truth"), _nothing_graded, pieces)
+    elif example.past and len(trial.assertions) == before:
+        t.skip("The evaluators found nothing in it to grade.")
+
+
+def _nothing_graded(pieces: list[str]) -> Score:
+    advice = "; ".join(f"{_GRADED_BY[piece]} for its {piece}" for piece in dict.fromkeys(pieces))
+    return Score(0.0, f"none of this example's ground truth was graded\nadd to --evaluators: {advice}")

@@ -1,0 +1,125 @@
+"""Reads a dataset file: once to check all of it, then as a stream of examples."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from sparring.core.errors import DataError, UsageError
+from sparring.core.values import preview, shorten
+from sparring.datasets.example import Example
+from sparring.datasets.fields import Fields
+from sparring.datasets.mapping import FieldMap, Pairs
+from sparring.datasets.parse import row_fields
+from sparring.files.rows import scan_rows
+
+MAX_PROBLEMS = 20
+
+
+class Survey(Struct):
+    """What a set of examples holds, for the checks that come before any call."""
+
+    count: int = 0
+    truth: set[str] = set()
+    """The kinds of ground truth."""
+    simulated: bool = False
+
+    def add(self, example: Example) -> None:
+        self.count += 1
+        self.truth.update(example.truth.pieces())
+        self.simulated |= example.actor is not None
+
+
+class Examples:
+    """Making one checks the whole file, and raises one error for all that is wrong. It keeps no row in memory.
+
+    `build` makes an example from a row's fields, its index and its location.
+    """
+
+    def __init__(self, path: Path, build: Callable[[Fields, int, str], Example], map: Pairs = None) -> None:
+        self.path, self._build, self._map = path.absolute(), build, FieldMap(map)
+        self._shown = os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        self.survey = Survey()
+        report = _Report(self._shown)
+        try:
+            self._check(report)
+        except DataError as error:
+            report.add(error.line, [error.problem])
+        report.raise_if_any()
+
+    def __len__(self) -> int:
+        return self.survey.count
+
+    def __iter__(self) -> Iterator[Example]:
+        for line, example, problems in self._read():
+            if problems or example is None:
+                raise DataError(self._shown, line, f"{problems[0]} The file has changed since it was checked.")
+            yield example
+
+    def _check(self, report: "_Report") -> None:
+        first_lines: dict[str, int] = {}
+        for line, example, problems in self._read():
+            if example is not None:
+                self.survey.add(example)
+                if first := first_lines.get(example.id):
+                    problems.append(f"the id {preview(example.id)} is already used on line {first}. Make it unique.")
+                first_lines.setdefault(example.id, line)
+            if problems and not report.add(line, problems):
+                return
+        for field in sorted(self._map.unfound) if first_lines else ():
+            report.about_the_file(f"no row has {self._map.sources[field]!r}, which --map gives for {field!r}.")
+
+    def _read(self) -> Iterator[tuple[int, Example | None, list[str]]]:
+        for index, (line, row) in enumerate(scan_rows(self.path, self._map.holds_text)):
+            problems: list[str] = []
+            try:
+                example = self._build(row_fields(self._object(row), problems), index, f"{self._shown}:{line}")
+            except UsageError as error:
+                example = None
+                problems.append(error.problem if isinstance(error, DataError) else str(error))
+            yield line, example, problems
+
+    def _object(self, row: Any) -> dict[str, Any]:
+        if isinstance(row, DataError):
+            raise row
+        if not isinstance(row, dict):
+            raise UsageError(f'a row must be an object, such as {{"input": "Hello"}}, not {preview(row, 80)}.')
+        return self._map.apply(row) if self._map.sources else row
+
+
+class _Report:
+    """A problem that many rows share, such as a misspelt column, is told once."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lines: dict[str, int | None] = {}
+        self._rows: Counter[str] = Counter()
+        self._full = False
+
+    def add(self, line: int | None, problems: list[str]) -> bool:
+        """Returns False once there is no room for more."""
+        for problem in problems:
+            if problem not in self._lines and len(self._lines) == MAX_PROBLEMS:
+                self._full = True
+                return False
+            self._lines.setdefault(problem, line)
+            self._rows[problem] += 1
+        return True
+
+    def about_the_file(self, problem: str) -> None:
+        self._lines = {problem: None, **self._lines}
+
+    def raise_if_any(self) -> None:
+        said = [
+            f"{DataError(self._path, line, shorten(problem, 600))}"
+            + (f" (and {more:,} more like it)" if (more := self._rows[problem] - 1) > 0 else "")
+            for problem, line in self._lines.items()
+        ]
+        if len(said) > 1:
+            count = f"more than {MAX_PROBLEMS}" if self._full else len(said)
+            raise UsageError("\n  ".join([f"{self._path} has {count} problems:", *said]))
+        if said:
+            raise UsageError(said[0])

@@ -1,0 +1,121 @@
+"""The value of each kind of field, however a format spells it. An error's text follows the field's name."""
+
+import json
+import math
+import re
+from typing import Any
+
+from sparring.core.errors import UsageError
+from sparring.core.values import as_text, clean, preview, snapshot
+
+_BETWEEN_NAMES = re.compile(r"[,;|\n→]|-?>")
+
+
+def absent(value: Any) -> bool:
+    """An empty cell is the same as a missing key."""
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def text(value: Any) -> str:
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, dict | list) or value is None or (isinstance(value, float) and not math.isfinite(value)):
+        colon = " In YAML, quote text that has a colon in it." if isinstance(value, dict) and len(value) == 1 else ""
+        raise UsageError(f"must be text, not {preview(value, 80)}.{colon}")
+    return as_text(value)
+
+
+def name(value: Any) -> str:
+    return text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def content(value: Any) -> Any:
+    """Text, or an object or list."""
+    return snapshot(value) if isinstance(value, dict | list) else text(value)
+
+
+def response(value: Any) -> Any:
+    value = _unwrapped(value, "text")
+    return None if absent(value) else content(value)
+
+
+def statements(value: Any) -> list[str]:
+    """A list, or a cell with one on each line."""
+    value = _decoded(value, '["')
+    items = value.split("\n") if isinstance(value, str) else sequence(value)
+    return [text(_unwrapped(item, "text")).strip() for item in items if not absent(item)]
+
+
+def names(value: Any) -> list[str]:
+    """A list, or a cell such as `lookup, refund`."""
+    value = _unwrapped(_decoded(value, "["), "toolNames")
+    items = _BETWEEN_NAMES.split(value) if isinstance(value, str) else sequence(value)
+    items = [item for item in items if not absent(item)]
+    if not all(isinstance(item, str) for item in items):
+        raise UsageError(f'must be a list of names, such as ["lookup", "refund"], not {preview(value, 80)}.')
+    return [name(item) for item in items]
+
+
+def sequence(value: Any) -> list[Any]:
+    value = _decoded(value, "[")
+    if not isinstance(value, list):
+        raise UsageError(f"must be a list, not {preview(value, 80)}.")
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    value = _decoded(value, "{")
+    if not isinstance(value, dict):
+        raise UsageError(f"must be an object, not {preview(value, 80)}.")
+    return value
+
+
+def count(value: Any) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(\.0+)?", digits := as_text(snapshot(value)).strip()):
+        raise UsageError(f"must be a whole number from 1, not {preview(value, 80)}.")
+    return int(float(digits))
+
+
+def approvals(value: Any) -> Any:
+    from sparring.evals.approvals import checked_approvals
+
+    value = _decoded(value, "{")
+    answers = {tool: name(each).lower() for tool, each in value.items()} if isinstance(value, dict) else None
+    try:
+        return checked_approvals(name(value).lower() if answers is None else answers)
+    except UsageError:
+        raise UsageError(
+            f'must be "approve", "deny" or one for each tool, as in {{"refund": "deny"}}, not {preview(value, 80)}.'
+        ) from None
+
+
+def headers(value: Any) -> dict[str, str]:
+    from sparring.targets.remote import check_headers
+
+    try:
+        given = {key: text(each) for key, each in mapping(value).items()}
+    except UsageError:  # whose message would quote the value, which may hold a credential
+        raise UsageError("must be an object of header names and their text.") from None
+    try:
+        check_headers(given)
+    except UsageError as error:
+        raise UsageError(f"can't be sent: {error}") from None
+    return given
+
+
+def _unwrapped(value: Any, key: str) -> Any:
+    """AgentCore's API wraps values, as in {"text": …}."""
+    return value[key] if isinstance(value, dict) and value.keys() == {key} else value
+
+
+def _decoded(value: Any, opening: str) -> Any:
+    """A cell holds a list or an object as JSON."""
+    if not isinstance(value, str):
+        return value
+    start = "".join(value[:40].split()).replace("'", '"')
+    if not start.startswith(opening) and not (opening == '["' and start.startswith(("[]", "[{"))):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise UsageError(f"starts like JSON and isn't: {preview(value, 80)}. JSON takes double quotes.") from None

@@ -1,0 +1,121 @@
+import json
+from collections import Counter
+
+import pytest
+
+from sparring.core.errors import UsageError
+
+
+def said(role, content, *calls, **more):
+    requests = [{"id": "same", "function": {"name": name, "arguments": '{"n": 1}'}} for name in calls]
+    return {"role": role, "content": content, "tool_calls": requests, **more}
+
+
+CHAT = [
+    said("system", "Be brief."),
+    said("assistant", "Welcome"),
+    said("user", "Hello"),
+    said("user", [{"type": "text", "text": "Where is 7?"}]),
+    said("assistant", "Looking", "lookup"),
+    said("tool", "packed", tool_call_id="same"),
+    said("assistant", None, "track"),
+    said("tool", "Thursday", tool_call_id="same"),
+    said("assistant", "On Thursday"),
+    said("user", "Bye"),
+]
+
+
+def test_a_conversation_becomes_turns_and_calls(desk):
+    rows = [
+        {"id": "right", "messages": CHAT, "expected_response": "Thursday", "expected_trajectory": ["lookup", "track"]},
+        {"id": "early", "messages": CHAT, "expected_response": "Looking"},
+        {"id": "no-truth", "messages": CHAT},
+    ]
+    right, early, no_truth = desk.grade(rows, evaluators="contains,tool_order").results
+    assert (right.verdict, early.verdict, no_truth.verdict) == ("passed", "failed", "skipped")
+    assert [(call.name, call.input, call.output) for call in right.tool_calls] == [
+        ("lookup", {"n": 1}, "packed"),
+        ("track", {"n": 1}, "Thursday"),
+    ]
+    turns = right.sessions[0].facts.turns
+    assert [(turn.input, turn.output) for turn in turns] == [(None, "Welcome"), ("Hello\n\nWhere is 7?", "On Thursday")]
+
+
+def test_a_judge_sees_the_system_prompt_and_the_tools(desk, judge):
+    tools = [{"type": "function", "function": {"name": "lookup", "description": "Finds orders"}}]
+    summary = desk.grade([{"messages": CHAT, "tools": tools}], evaluators="Builtin.ToolSelectionAccuracy", judge=judge)
+    assert len(summary.results[0].assertions) == 2
+    assert all("Be brief." in each.prompt and "Finds orders" in each.prompt for each in judge.requests)
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ({"messages": CHAT}, "nothing to grade"),
+        ({"input": "a"}, "use `sparring simulate`"),
+        ({"traj": CHAT}, "--map messages=KEY"),
+        ({"messages": [said("user", "a")]}, "no message from the assistant"),
+        ({"messages": [said("bot", "a")]}, "item 1 needs a role"),
+        ({"messages": [said("assistant", [{"type": "tool_use", "name": "a"}])]}, "isn't in OpenAI's chat format"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{"name": "a"}]}]}, "isn't in OpenAI's chat format"),
+    ],
+)
+def test_what_cannot_be_graded_is_refused(desk, row, problem):
+    with pytest.raises(UsageError, match=problem):
+        desk.grade([row])
+
+
+def test_a_saved_run_is_graded_again_with_its_errors_and_without_its_agent(desk):
+    calls = []
+
+    def agent(message):
+        calls.append(message)
+        return f"It is {10 // int(message)}"
+
+    def broken(output):
+        raise ValueError
+
+    rows = [{"id": input, "input": input, "expected_response": "5"} for input in "012"]
+    first = desk.simulate(rows, agent, evaluators=["equals", broken])
+    assert first.failed == 3
+    (desk.root / "evals").mkdir()
+    (desk.root / "evals/config.py").write_text("import sparring\nconfig = sparring.Config(target='gone:agent')")
+    for source in (first.run_id, "latest"):
+        crashed, wrong, right = desk.grade(source, evaluators="contains").results
+        assert (crashed.verdict, wrong.verdict, right.verdict) == ("failed", "failed", "passed")
+        assert (crashed.error_source, wrong.error) == ("agent", None)
+    assert len(calls) == 3
+
+
+def test_every_trial_of_a_saved_run_is_graded(desk):
+    replies = iter(["yes", "no"])
+    desk.simulate([{"input": "a", "expected_response": "yes"}], lambda _: next(replies), evaluators="equals", trials=2)
+    graded = {result.id: result.verdict for result in desk.grade(evaluators="contains").results}
+    assert graded == {"0000/trial-0": "passed", "0000/trial-1": "failed"}
+
+
+def test_tau_bench_conversations(project, data):
+    folder = data / "tau-bench"
+    tasks = {row["task_id"]: row for row in map(json.loads, (folder / "tasks.jsonl").read_text().splitlines())}
+    project.write("tasks.json", json.dumps(tasks))
+    project.write(
+        "tau.py",
+        """
+        import json
+
+        TASKS = json.load(open("tasks.json"))
+
+        def writes(name):
+            return name.startswith(("book_", "cancel_", "send_", "update_"))
+
+        def same_writes(tool_calls, metadata):
+            made = [(c.name, c.input) for c in tool_calls if writes(c.name) and not c.output.startswith("Error")]
+            actions = TASKS[str(metadata["task_id"])]["actions"]
+            return made == [(a["name"], a["kwargs"]) for a in actions if writes(a["name"])]
+        """,
+    )
+    outcome = project.sparring("grade", folder / "conversations.jsonl", "--evaluators", "tau:same_writes", "--json")
+    results = outcome.json["results"]
+    assert sum(len(result["tool_calls"]) for result in results) == 1164
+    agreement = Counter((result["verdict"], result["metadata"]["reward"]) for result in results)
+    assert agreement == {("passed", 1): 83, ("passed", 0): 4, ("failed", 1): 1, ("failed", 0): 112}
