@@ -10,7 +10,6 @@ from sparring.checks.schemas import violation
 from sparring.core.ambient import PLACE, Place, TrialState
 from sparring.core.log import SessionLog
 from sparring.targets.framework_watch import Call, Scope, Watch, entered
-from sparring.targets.marked_tools import marked_names
 from sparring.targets.protocol import Answer, CancellableSession, Settled, TurnFailed, TurnRequest
 
 NOT_RUN = "The call was cancelled."
@@ -34,7 +33,6 @@ class Parked(Struct):
 class FrameworkSession(CancellableSession):
     def __init__(self, log: SessionLog, options: dict[str, Any]) -> None:
         super().__init__(log)
-        log.facts.watched = marked_names()
         self.options = options
         self.watch = Watch(log)
         self.schema: Any = None

@@ -5,7 +5,7 @@ of its framework's classes. A hook acts only inside a `Scope`, and no agent, gra
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from threading import Lock
@@ -61,6 +61,11 @@ def entered(scope: Scope) -> Iterator[Scope]:
         yield scope
     finally:
         PLACE.reset(token)
+
+
+def seen_through(run: Awaitable[Any], *, threaded: bool) -> Awaitable[Any]:
+    """A cancel can't stop a thread, so a tool that runs in one goes on until the log has its real outcome."""
+    return asyncio.shield(run) if threaded else run
 
 
 def parsed(arguments: Any) -> Any:

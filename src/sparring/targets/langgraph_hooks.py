@@ -1,6 +1,5 @@
 """Watches every model, tool and graph that runs during a LangGraph turn, and answers tools from the stubs."""
 
-import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, wraps
@@ -15,7 +14,7 @@ from langgraph.errors import ParentCommand
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from sparring.targets.framework_watch import Call, Scope, current_scope
+from sparring.targets.framework_watch import Call, Scope, current_scope, seen_through
 
 
 def tool_names(graph: Any) -> Iterator[str]:
@@ -99,9 +98,8 @@ def _arun(original: Any) -> Any:
             with _ToolRun(scope, tool).watched(tool_input, options.get("tool_call_id")) as one:
                 return one.settle(await original(one.copy, tool_input, *args, **options))
 
-        # A cancel can't stop a thread, so the log must still get the outcome of a plain function.
         threaded = type(tool)._arun is BaseTool._arun or getattr(tool, "coroutine", True) is None
-        return await (asyncio.shield(watched()) if threaded else watched())
+        return await seen_through(watched(), threaded=threaded)
 
     return arun
 

@@ -53,6 +53,8 @@ class Session(FrameworkSession):
         self._resume_values = resume_values
         self._tool_names = tool_names
         self._messages: Sequence[BaseMessage] = ()
+        self._saved: Sequence[BaseMessage] = ()
+        """The messages in the last checkpoint. An interrupted step's are lost if it is never resumed."""
         self._seen: set[str | int] = set()
 
     def state(self) -> dict[str, Any]:
@@ -74,7 +76,7 @@ class Session(FrameworkSession):
         elif request.files or not (input and isinstance(input, dict) and input.keys() <= self._graph.channels.keys()):
             text = as_text(input)
             blocks: list[Any] = [{"type": "text", "text": text}, *map(_attachment, request.files)]
-            input = {"messages": [*_closing(self._messages), HumanMessage(blocks if request.files else text)]}
+            input = {"messages": [*self._closing(), HumanMessage(blocks if request.files else text)]}
         return await self._run(input, scope)
 
     async def resume(self, answered: list[Parked], scope: Scope) -> Settled:
@@ -105,6 +107,8 @@ class Session(FrameworkSession):
                 elif mode == "values":
                     state = chunk
                     self._read(state, scope, report=acted, last=not acted)
+                    if interrupts is None:
+                        self._saved = self._messages
                 elif "__interrupt__" in chunk:
                     interrupts = (interrupts or {}) | {one.id: one for one in chunk["__interrupt__"]}
                 else:
@@ -118,6 +122,21 @@ class Session(FrameworkSession):
         if not interrupts:
             self._park_at_breakpoint()
         return Settled()
+
+    def _closing(self) -> list[BaseMessage]:
+        """A result for each call at the end of the saved history that has none."""
+        answered = set()
+        for message in reversed(self._saved):
+            if isinstance(message, ToolMessage):
+                answered.add(message.tool_call_id)
+                continue
+            unsaved = {m.tool_call_id: m for m in self._messages[len(self._saved) :] if isinstance(m, ToolMessage)}
+            return [
+                unsaved.get(call["id"]) or ToolMessage(NOT_RUN, tool_call_id=call["id"], status="error")
+                for call in getattr(message, "tool_calls", ())
+                if call["id"] not in answered
+            ]
+        return []
 
     def _read(self, state: Any, scope: Scope, *, report: bool, last: bool) -> None:
         """Reports the messages that are new in the state. Those that came with the input are not the agent's."""
@@ -203,17 +222,6 @@ def _structured_response(updates: Mapping[str, Any], latest: Any) -> Any:
             if isinstance(part, Mapping):
                 latest = part.get("structured_response", latest)
     return latest
-
-
-def _closing(messages: Sequence[BaseMessage]) -> list[ToolMessage]:
-    """A result for each call at the end of the history that has none."""
-    answered = set()
-    for message in reversed(messages):
-        if not isinstance(message, ToolMessage):
-            left = [call for call in getattr(message, "tool_calls", ()) if call["id"] not in answered]
-            return [ToolMessage(NOT_RUN, tool_call_id=call["id"], name=call["name"], status="error") for call in left]
-        answered.add(message.tool_call_id)
-    return []
 
 
 def _attachment(file: File) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """Watches every run of the OpenAI Agents SDK during a turn, and answers its tools from the stubs.
 
-The SDK turns a tool's exception into an ordinary result before any public hook sees it, so three of these hooks are
+The SDK turns a tool's exception into an ordinary result before any public hook sees it, so two of these hooks are
 on its internals.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from copy import copy
 from functools import cache, wraps
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, ModelResponse, RunHooks, RunResult, RunResultStreaming, RunState
 from agents import tool as sdk_tool
+from agents.function_schema import function_schema
 from agents.run import AgentRunner
 from agents.run_internal import tool_execution
 from agents.tool_context import ToolContext
@@ -19,7 +20,7 @@ from msgspec.structs import replace
 
 from sparring.core.errors import describe
 from sparring.core.stubs import Stub
-from sparring.targets.framework_watch import Scope, current_scope, entered, parsed
+from sparring.targets.framework_watch import Scope, current_scope, entered, parsed, seen_through
 
 
 def tool_names(agent: Agent[Any]) -> set[str]:
@@ -42,7 +43,6 @@ def install() -> None:
         (AgentRunner, "run_streamed", _run_streamed),
         (tool_execution, "_invoke_function_tool_with_metadata", _invoke),
         (sdk_tool, "maybe_invoke_function_tool_failure_error_function", _handle_failure),
-        (sdk_tool, "run_sync_tool", _run_in_thread),
     ]
     originals = [getattr(home, name) for home, name, _ in hooks]  # all or none, should the SDK have moved one
     for (home, name, hook), original in zip(hooks, originals, strict=True):
@@ -180,9 +180,9 @@ def _watched(scope: Scope, tool: FunctionTool, id: str) -> FunctionTool:
     """A copy of the tool for one call."""
     stub = scope.stub(tool.name)
     body = _stubbed(tool, stub) if stub else tool.on_invoke_tool
+    threaded = getattr(tool.on_invoke_tool, sdk_tool._SYNC_FUNCTION_TOOL_MARKER, False)
 
-    @wraps(tool.on_invoke_tool, updated=())  # the SDK picks the kind of context from the annotation
-    async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Any:
+    async def run(context: ToolContext[Any], arguments: str) -> Any:
         with scope.watch.running(scope, tool.name, parsed(arguments), id) as call:
             result = await body(context, arguments)
             if call.subagent_parked and tool._is_agent_tool:
@@ -190,6 +190,10 @@ def _watched(scope: Scope, tool: FunctionTool, id: str) -> FunctionTool:
             else:
                 scope.watch.settle(call, "completed", result)
             return result
+
+    @wraps(tool.on_invoke_tool, updated=())  # the SDK picks the kind of context from the annotation
+    def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Awaitable[Any]:
+        return seen_through(run(context, arguments), threaded=threaded)
 
     watched = copy(tool)
     watched.on_invoke_tool = on_invoke_tool
@@ -202,8 +206,11 @@ def _stubbed(tool: FunctionTool, stub: Stub) -> Any:
     handled = invoker if isinstance(invoker, sdk_tool._FailureHandlingFunctionToolInvoker) else None
 
     async def answer(context: ToolContext[Any], arguments: str) -> Any:
-        if handled:
-            handled.prepare_arguments(arguments, tool.name)
+        if function := getattr(tool, "__wrapped__", None):
+            schema = function_schema(
+                function, name_override=tool.name, use_docstring_info=False, strict_json_schema=False
+            )
+            schema.params_pydantic_model.model_validate_json(arguments or "{}")
         return stub.answer()
 
     return type(handled)(answer, handled._on_handled_error, function_tool=tool) if handled else answer
@@ -216,20 +223,3 @@ def _handle_failure(original: Any) -> Any:
         return await original(error=error, **rest)
 
     return handle
-
-
-def _run_in_thread(original: Any) -> Any:
-    """A cancel can't stop a thread, so a plain function reports its outcome from there."""
-
-    def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        scope = current_scope()
-
-        def reported() -> Any:
-            result = function(*args, **kwargs)
-            if scope and scope.call:
-                scope.watch.settle(scope.call, "completed", result)
-            return result
-
-        return original(reported)
-
-    return run

@@ -1,6 +1,5 @@
 """A conversation with an agent of the OpenAI Agents SDK."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,10 +70,9 @@ class Session(FrameworkSession):
 
 
 def _attachment(file: File) -> dict[str, str]:
-    url = f"data:{file.media_type};base64,{b64encode(file.data).decode()}"
     if file.media_type.startswith("image/"):
-        return {"type": "input_image", "image_url": url, "detail": "auto"}
-    return {"type": "input_file", "filename": file.name, "file_data": url}
+        return {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
+    return {"type": "input_file", "filename": file.name, "file_data": file.data_url}
 
 
 def _output(schema: Any) -> Any:

@@ -1,6 +1,5 @@
 """Watches every pydantic-ai agent that runs during a turn, and answers its tools from the stubs."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from pydantic_ai.toolsets import (
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from sparring.core.values import as_text, snapshot
-from sparring.targets.framework_watch import Scope, current_scope, entered, parsed
+from sparring.targets.framework_watch import Scope, current_scope, entered, parsed, seen_through
 
 
 def tool_names(toolsets: Iterable[AbstractToolset[Any]]) -> set[str]:
@@ -180,5 +179,4 @@ class _WatchedToolset(WrapperToolset[Any]):
                 scope.watch.settle(call, "completed", result.return_value if isinstance(result, ToolReturn) else result)
                 return result
 
-        # A cancel can't stop a thread, so the log must still get the outcome of a plain function.
-        return await (asyncio.shield(watched()) if function and not function.is_async else watched())
+        return await seen_through(watched(), threaded=function is not None and not function.is_async)

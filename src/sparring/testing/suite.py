@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sparring.checks import expect
+from sparring.checks.score import Score
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.evals.context import EvalContext
 from sparring.evals.definition import eval
@@ -30,6 +30,7 @@ def conformance(target: Any = None, *, skip: Collection[str] = (), timeout: floa
                 t.skip(f"The target doesn't declare {capability!r}.")
         session = t.session()
         await check.play(t, session)
-        t.check(log_problems(session.events), expect.equals([])).label("the log is sound")
+        problems = log_problems(session.events)
+        t.score("the log is sound", Score(float(not problems), "\n".join(problems) or None)).gate(1)
 
     return eval(cases=CHECKS, target=target, timeout=timeout, tags=["conformance"])(conforms)

@@ -1,0 +1,41 @@
+"""Writes the capability table of docs/targets.md from what the targets declare."""
+
+import re
+from pathlib import Path
+
+from sparring.core.capabilities import MEANINGS
+from sparring.targets import function
+from sparring.targets.ag_ui import AgUiTarget
+from sparring.targets.agentcore import AgentCoreTarget
+from sparring.targets.eve import EveTarget
+from sparring.targets.http import HttpTarget
+from sparring.targets.langgraph import LangGraph
+from sparring.targets.openai_agents import OpenAIAgents
+from sparring.targets.openai_chat import OpenAIChatTarget
+from sparring.targets.pydantic_ai import PydanticAI
+
+PAGE = Path(__file__).parents[2] / "docs" / "targets.md"
+TARGETS = [PydanticAI, LangGraph, OpenAIAgents, HttpTarget, AgentCoreTarget, OpenAIChatTarget, EveTarget, AgUiTarget]
+
+
+def table():
+    columns = {"function": function.PLAIN, "with `ctx`": function.WITH_CTX}
+    columns |= {target.kind: target.capabilities for target in TARGETS}
+    rows = [["It can", *columns]]
+    rows += [
+        [f"{meaning} (`{name}`)", *("yes" if name in declared else "" for declared in columns.values())]
+        for name, meaning in MEANINGS.items()
+    ]
+    lines = [f"| {' | '.join(row)} |\n" for row in rows]
+    return "".join([lines[0], "|---" * len(rows[0]) + "|\n", *lines[1:]])
+
+
+def current_page():
+    before, _, after = re.split(
+        r"(?s)(?<=capability_table -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8"), maxsplit=1
+    )
+    return f"{before}\n{table()}\n{after}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), "utf-8")
