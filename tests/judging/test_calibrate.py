@@ -53,28 +53,24 @@ def here(project, monkeypatch):
 
 
 @pytest.mark.parametrize(("subset", "judge", "cases", "correct", "swapped", "kappa"), LLMBAR)
-def test_recorded_verdicts_give_the_published_counts(project, data, subset, judge, cases, correct, swapped, kappa):
+def test_recorded_verdicts_give_the_published_counts(here, data, subset, judge, cases, correct, swapped, kappa):
     pairs = [pair for pair in read(data / "llmbar/llmbar.jsonl") if pair["subset"] == subset]
     verdicts = {row["id"]: row for row in read(data / "llmbar/recorded_verdicts.jsonl") if row["judge"] == judge}
-    project.write("pairs.jsonl", jsonl(pairs))
-    project.write("verdicts.json", json.dumps(verdicts))
-    project.write(
-        "recorded.py",
-        """
-        import json
-        VERDICTS = json.load(open("verdicts.json"))
-        async def plain(request): return VERDICTS[request.state["id"]]["winner"]
-        async def swapped(request): return VERDICTS[request.state["id"]]["winner_swapped"]
-        """,
-    )
+    here.write("pairs.jsonl", jsonl(pairs))
+    winners = {id: row["winner"] for id, row in verdicts.items()}
+    here.write("recorded.py", f"async def judge(request): return {winners!r}[request.state['id']]")
     flags = ["pairs.jsonl", "--question", json.dumps(BETTER), "--fields", "id,input,output_1,output_2", "--json"]
-    found = project.sparring("calibrate", *flags, "--judge", "recorded:plain").json
+    found = here.sparring("calibrate", *flags, "--judge", "recorded:judge").json
     assert (found["cases"], found["agreed"], round(found["kappa"]["value"], 3)) == (cases, correct, kappa)
     assert len(found["disagreements"]) == cases - correct
     tp, fp, fn, tn = found["confusion"].values()
     reference = cohens_kappa([[tp, fp], [fn, tn]])
     assert found["kappa"]["low"] <= reference.kappa_low + 1e-6 < reference.kappa_upp <= found["kappa"]["high"] + 1e-6
-    assert project.sparring("calibrate", *flags, "--judge", "recorded:swapped").json["agreed"] == swapped
+
+    def other_order(request):
+        return verdicts[request.state["id"]]["winner_swapped"]
+
+    assert sparring.calibrate("pairs.jsonl", BETTER, judge=other_order, fields=["id"]).agreed == swapped
 
 
 def test_the_report_of_a_spreadsheet(project):

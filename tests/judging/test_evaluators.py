@@ -23,6 +23,11 @@ async def turn_level(t, row):
     t.evaluate(row["id"], expected_responses=[None, "", "Goodbye", "Never asked"], model=model)
 
 @sparring.eval
+async def wrong(t):
+    await t.send("Hi")
+    t.evaluate("Builtin.Correctness", expected_responses=["Hello"], model=spy(t, "Incorrect"))
+
+@sparring.eval
 async def each_assertion(t):
     await refunded(t)
     t.evaluate("assertions", assertions=["Pays", "Is kind"], model=spy(t, {"assertion_1": 0.8, "assertion_2": False}))
@@ -92,13 +97,18 @@ def test_ground_truth_makes_a_result_a_gate(run):
 
 
 def test_expected_responses_go_by_the_users_messages_and_one_never_reached_is_a_miss(run):
-    graded = [(1.0, "gate", 'turn 3: answered "Correct"'), (0.0, "gate", NEVER_ASKED)]
+    graded = [(1.0, "gate", 'turn 3: the judge answered "Correct"'), (0.0, "gate", NEVER_ASKED)]
     assert run.assertions("turn_level/expected_response", "score", "severity", "message") == graded
     both = run.assertions("turn_level/Builtin.Correctness", "score", "severity")
     assert both == [(0.5, "soft"), (0.5, "soft"), (1.0, "gate"), (0.0, "gate")]
 
 
 NEVER_ASKED = "turn 4 has an expected response, but the conversation ended before it"
+
+
+def test_a_wrong_response_is_shown_beside_the_expected_one(run):
+    assert run["wrong"]["verdict"] == "failed"
+    assert run.assertions("wrong", "message")[0].splitlines()[1:] == ['wanted: "Hello"', 'saw: "Heard: Hi"']
 
 
 def test_each_assertion_is_a_gate_and_all_share_one_call(run):
@@ -115,7 +125,10 @@ def test_a_call_is_judged_on_what_came_before_it(run):
     assert lookup["earlier_turns"] == [{"input": "Hi", "output": "Heard: Hi"}]
     assert refund["call"] == {"tool": "refund", "arguments": {"order": 1042}}
     assert refund["steps"][-1]["result"]["paid"] == 40
-    assert run.assertions("tool_level", "score", "message")[1] == (0.0, 'refund in turn 2: answered "No": Made up')
+    assert run.assertions("tool_level", "score", "message")[1] == (
+        0.0,
+        'refund in turn 2: the judge answered "No": Made up',
+    )
 
 
 def test_a_skill_is_judged_on_what_came_after_it(run):

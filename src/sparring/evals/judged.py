@@ -18,6 +18,7 @@ from sparring.evals.turn import Turn
 if TYPE_CHECKING:
     from sparring.evals.approvals import Approvals
     from sparring.evals.simulated_user import Conversation
+    from sparring.judging.evaluators import Evaluator, GroundTruth
     from sparring.judging.questions import Question, WrittenQuestion
     from sparring.judging.settings import Judge
 
@@ -88,14 +89,19 @@ class Judged:
         None, for each message that the user sent.
         """
         from sparring.judging.evaluators import GroundTruth, find_evaluator
-        from sparring.judging.grading import gradings
 
         evaluator = find_evaluator(name)
         truth = GroundTruth(assertions, snapshot(expected_responses), expected_trajectory)
-        ask = partial(_ask, self._layers(model, options))
+        return self._evaluate(evaluator, self._evaluated(on), truth, model, options)
+
+    def _evaluate(
+        self, evaluator: "Evaluator", facts: Facts, truth: "GroundTruth", model: Any = None, options: _Options = None
+    ) -> list[Handle]:
+        from sparring.judging.grading import gradings
+
         return [
             self._trial.defer(g.name, g.score(), severity=g.severity, threshold=g.threshold, source=g.source)
-            for g in gradings(evaluator, self._evaluated(on), truth, ask)
+            for g in gradings(evaluator, facts, truth, partial(_ask, self._layers(model, options)))
         ]
 
     async def simulate_user(

@@ -98,7 +98,7 @@ def _score(question: Question, given: Any, judge: Judge) -> Score:
     metadata = {"question": question.instructions, "answer": answer, "reason": reason, "judge": judge.name}
     message = reason
     if question.type != "boolean":
-        message = f"answered {preview(answer)}" + (f": {reason}" if reason else "")
+        message = f"the judge answered {preview(answer)}" + (f": {reason}" if reason else "")
     return Score(score, message, metadata)
 
 

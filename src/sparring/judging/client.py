@@ -35,7 +35,9 @@ async def complete(judge: Judge, request: JudgeRequest) -> Any:
 
 def check_usable(judge: Judge) -> None:
     """Raises a `UsageError` for what can be known to be wrong without calling the model."""
-    if _own_function(judge.model) is None:
+    if judge.name.partition(":")[0] in _SDK_OF_EXTRA:
+        _need_extra(judge)  # which is all there is to check, and imports nothing
+    elif _own_function(judge.model) is None:
         _providers(judge).check(judge)
 
 
@@ -77,10 +79,14 @@ def _installed(module: str) -> bool:
         return False
 
 
-def _providers(judge: Judge) -> Any:
+def _need_extra(judge: Judge) -> None:
     extra = _extra(judge.name)
     if not _installed("pydantic_ai") or (extra and not _installed(_SDK_OF_EXTRA[extra])):
         raise missing_extra(f"The model {judge.name!r}", extra or "openai")
+
+
+def _providers(judge: Judge) -> Any:
+    _need_extra(judge)
     return import_module(_PROVIDERS)
 
 

@@ -15,7 +15,7 @@ from sparring.core.errors import ErrorSource, TrialError
 from sparring.core.facts import Facts
 from sparring.core.records import SubagentCall, ToolCall
 from sparring.core.results import Severity
-from sparring.core.values import shorten
+from sparring.core.values import preview, shorten
 from sparring.judging.evaluators import Evaluator, GroundTruth, Rubric
 from sparring.judging.exchanges import Exchange, conversation_state, exchanges, shown_step, visibility
 from sparring.judging.questions import DEFAULT_THRESHOLD, Question
@@ -83,8 +83,11 @@ def gradings(evaluator: Evaluator, facts: Facts, truth: GroundTruth, ask: Ask) -
 
 async def _judged(rubric: Rubric, subject: _Subject, ask: Ask, limit: asyncio.Semaphore) -> Score:
     async with limit:
-        (score,) = (await ask({"": rubric.as_question()}, {**subject.state(), **subject.truth})).values()
-    message = f"{subject.place}: {score.message}" if subject.place else score.message
+        state = {**subject.state(), **subject.truth}
+        (score,) = (await ask({"": rubric.as_question()}, state)).values()
+    message = f"{subject.place}: {score.message}" if subject.place else str(score.message)
+    if "expected_response" in state and not score.score:
+        message += f"\nwanted: {preview(state['expected_response'])}\nsaw: {preview(state['output'])}"
     metadata = {key: value for key, value in (score.metadata or {}).items() if key != "question"}
     return replace(score, message=message, metadata={**metadata, **subject.truth}, about=subject.about)
 
