@@ -9,6 +9,7 @@ import pytest
 from sparring.targets.agentcore import SESSION_HEADER
 from tests.remote.aws import ARN, KEYS
 from tests.remote.harness import SERVED, answering, command, eventually, running
+from tests.support.project import Project
 from tests.support.provider import Provider
 
 APP = command("agentcore_app.py")
@@ -224,7 +225,7 @@ def test_a_served_agent_runs_on_scripts_and_shows_its_tools(project, baggage):
     with Provider() as provider:
         outcome = project.run("--serve", command("model_agent.py", baggage), env=provider.env)
     assert (len(passed(outcome)), provider.requests) == (5, [])
-    assert {result["logs"][0] for result in outcome.json["results"]} == {"[('refund', True, 'completed')]"}
+    assert {result["logs"][0] for result in outcome.json["results"]} == {'[["refund",true,"completed"]]'}
     assert ("one at a time" in outcome.err) == (not baggage)
 
 
@@ -232,7 +233,7 @@ def test_a_call_in_both_the_traffic_and_the_reply_is_one_call(project):
     project.write("evals/refunds.py", SCRIPTED)
     with Provider() as provider:
         outcome = project.run("--serve", command("model_agent.py"), "--tool-calls-path", "calls", env=provider.env)
-    assert {result["logs"][0] for result in outcome.json["results"]} == {"[('refund', True, 'failed')]"}
+    assert {result["logs"][0] for result in outcome.json["results"]} == {'[["refund",true,"failed"]]'}
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-model-proxy"]], ids=["proxy", "no proxy"])
@@ -269,3 +270,13 @@ def test_a_hosted_runtime_and_its_batch_evaluation(project, aws):
     rows(project, {"id": "long", "input": "x" * 4001, "expected_response": "x"})
     refused = simulate(project, *flags)
     assert (refused.code, aws.seen) == (2, []), refused.text
+
+
+def test_a_configured_server_starts_in_the_projects_root(project):
+    project.write(
+        "evals/config.py",
+        f"import sparring\nconfig = sparring.Config(target=sparring.Http({SERVED!r}, serve='sh start'))",
+    )
+    project.write("evals/a.py", "import sparring\n@sparring.eval\nasync def greets(t):\n    await t.send('hi')")
+    project.write("start", FAULTY)
+    assert passed(Project(project.root / "evals").run()) == {"greets"}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import resource
 from email.utils import formatdate
 from time import monotonic, time
 
@@ -254,6 +255,24 @@ def test_an_agent_that_isnt_running(quick_retries):
     assert found.code == "unreachable"
     assert "Is the agent running?" in found.message
     assert TOKEN not in found.message
+
+
+def test_a_tls_failure_says_so(serve):
+    assert "speaks HTTPS" in failure(play(serve(OK).url.replace("http:", "https:"))).message
+
+
+def test_more_turns_can_run_than_the_usual_limit_on_open_files(serve):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
+
+    async def converse(url):
+        async with started(url) as target:
+            return await asyncio.gather(*(Conversation(target).send("a") for _ in range(260)))
+
+    try:
+        assert {output(facts) for facts in asyncio.run(converse(serve(OK).url))} == {"ok"}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 @pytest.mark.parametrize("status", [400, 408, 409, 500, 502, 503, 504])

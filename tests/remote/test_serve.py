@@ -96,7 +96,7 @@ def test_a_start_that_is_interrupted_leaves_nothing(tmp_path):
 def test_the_server_doesnt_outlive_a_killed_sparring(tmp_path):
     script = (
         "import os, time; from sparring.targets.serve import Server;"
-        "server = Server('echo $$ > new; mv new pid; exec sleep 600', '', 1, os.environ); time.sleep(600)"
+        "server = Server('echo $$ > new; mv new pid; exec sleep 600', '', 1, os.environ, None); time.sleep(600)"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as parent:
         try:

@@ -4,6 +4,7 @@ import json as jsonlib
 import os
 from abc import abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -31,6 +32,8 @@ class Endpoint(Target):
     base: URL
     """The target's URL, with its query. Its port is final once `start` has begun."""
     signer: Signer | None = None
+    folder: Path | None = None
+    """Where the `serve` command runs, if not in the current directory."""
 
     def __init__(self, spec: Http) -> None:
         self.spec = spec
@@ -63,7 +66,7 @@ class Endpoint(Target):
         if self._served:
             self.base = self.base.with_port(self._served.choose_port())
             self.url = public_url(str(self.base))
-            await self._served.start()
+            await self._served.start(self.folder)
 
     async def stop(self) -> None:
         try:

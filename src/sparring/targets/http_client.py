@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import sys
 from collections.abc import Awaitable, Callable
 from email.utils import mktime_tz, parsedate_tz
 from random import SystemRandom
@@ -23,6 +24,7 @@ CONNECT_ATTEMPTS = 5
 THROTTLED_ATTEMPTS = 8
 _CONNECT_SECONDS = 10
 _FIRST_BACKOFF = 0.2
+_OPEN_FILES = 10_240
 # Below every common server's own limit: a request sent as the server closes an idle connection can't be retried.
 _KEEP_ALIVE_SECONDS = 1.0
 
@@ -57,6 +59,7 @@ class Client:
         self._spec = spec
         self._signer = signer
         self._down = False
+        _allow_open_files()
         # Looked up once: aiohttp's `trust_env` does it on a thread for every request, and reads .netrc too.
         host = base.host or ""
         self._proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(base.scheme)
@@ -98,14 +101,27 @@ class Client:
 
     async def _wait_to_reconnect(self, url: URL, error: aiohttp.ClientError, attempts: int) -> None:
         """Once one request has given up, the rest try only once, so that a long run against nothing ends soon."""
-        cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else None
+        problem = f"Couldn't connect to {url.origin()}"
+        if isinstance(error, aiohttp.ClientSSLError):
+            fix = "Check that it speaks HTTPS; SSL_CERT_FILE names certificates to trust."
+            raise TurnFailed("unreachable", f"{problem} ({error.__cause__}). {fix}") from None
+        if not isinstance(error, aiohttp.ClientConnectorError):
+            raise TurnFailed("unreachable", f"{problem} in {_CONNECT_SECONDS} s.") from None
         seconds = _backoff(attempts)
-        if isinstance(cause, ConnectionError):
-            if attempts < CONNECT_ATTEMPTS and not self._down and _there_is_time(seconds):
-                return await asyncio.sleep(seconds)
+        if self._down or attempts >= CONNECT_ATTEMPTS or not _there_is_time(seconds):
             self._down = True
-        why = describe(cause) if cause else f"no answer in {_CONNECT_SECONDS} s"
-        raise TurnFailed("unreachable", f"Couldn't connect to {url.origin()} ({why}). Is the agent running?") from None
+            raise TurnFailed("unreachable", f"{problem} ({describe(error.os_error)}). Is the agent running?") from None
+        await asyncio.sleep(seconds)
+
+
+def _allow_open_files() -> None:
+    """Each running turn holds a socket, and macOS starts a process with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 or hard > _OPEN_FILES else hard, hard))
 
 
 def _backoff(attempts: int) -> float:

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic
 
 from sparring.core.errors import UsageError
@@ -44,7 +45,7 @@ async def listening(host: str, port: int) -> bool:
 class Server:
     """One life of a shell command and of everything that it starts."""
 
-    def __init__(self, command: str, host: str, port: int, environment: Mapping[str, str]) -> None:
+    def __init__(self, command: str, host: str, port: int, environment: Mapping[str, str], folder: Path | None) -> None:
         if os.name != "posix":
             raise UsageError("--serve needs a POSIX shell. Start the server yourself, and give its URL as the target.")
         self._host, self._port = host, port
@@ -53,6 +54,7 @@ class Server:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _GUARDED, "sparring", command.replace("{port}", str(port))],
             env={"PYTHONUNBUFFERED": "1", **environment, "PORT": str(port)},
+            cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

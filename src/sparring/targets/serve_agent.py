@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yarl import URL
@@ -48,7 +49,8 @@ class ServedAgent:
             self._port = free_port()
         return self._port
 
-    async def start(self) -> None:
+    async def start(self, folder: Path | None) -> None:
+        self._folder = folder
         if self._spec.model_proxy:
             from sparring.traffic.proxy import ModelProxy
 
@@ -90,7 +92,7 @@ class ServedAgent:
                 f"Something already listens on {self._host}:{self._port}, and would be tested in place of the --serve "
                 "command. Stop it, or write {port} in the target's URL."
             )
-        self.server = Server(self._spec.serve or "", self._host, self._port, self._environment)
+        self.server = Server(self._spec.serve or "", self._host, self._port, self._environment, self._folder)
         _PROBING.set(True)
         return await self.server.why_not_ready(self._is_ready, self._spec.serve_timeout)
 
