@@ -31,6 +31,8 @@ class Suite(Struct, frozen=True, kw_only=True):
     """Tells one dataset's recordings from another's."""
     build: Callable[[Config], Mapping[str, Eval]] | None = None
     """Gives the evals by id. Under the id "", a case's id is its row's alone."""
+    options: Mapping[str, str] = {}
+    """The command's own options, which a resumed run must repeat."""
     stand_in: Target | None = None
     """Replaces every target."""
     runs: Path | None = None

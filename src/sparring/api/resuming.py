@@ -25,6 +25,7 @@ def fingerprint(
         "the mode": options.mode,
         "the target": ", ".join(target.identity() for target in plan.targets) or "none",
         "the option judge": str(judge),
+        **{f"the option {name}": value for name, value in suite.options.items()},
         **{f"the option {name}": json.dumps(getattr(options, name)) for name in _INHERITED},
     }
     redact = plan.settings.redactor.text

@@ -11,7 +11,7 @@ from typing import Any
 from sparring.api.options import RunOptions, run_options
 from sparring.api.project import Project, Suite, opened
 from sparring.api.resuming import fingerprint, inherit_selection
-from sparring.api.summaries import check_writable, report_paths, summary_of, write_reports
+from sparring.api.summaries import check_writable, report_paths, statistics_lines, summary_of, write_reports
 from sparring.core.errors import describe
 from sparring.core.imports import explained
 from sparring.core.secrets import environment_secrets
@@ -81,6 +81,10 @@ class _Run:
 
     async def go(self, project: Project, after: After | None) -> Summary:
         settings, selection = await call_user(project.load)
+        if self.baseline:
+            from sparring.api.compare import refuse_unrelated
+
+            refuse_unrelated(self.baseline, selection.ids)
         async with AsyncExitStack() as stack:
             async with self._set_up(settings):
                 plan = await call_user(Plan, selection.evals, settings, project.traffic, self._overrides())
@@ -88,7 +92,7 @@ class _Run:
                 project.redactor.add(environment_secrets(without_placeholders(os.environ)))
                 entries, identity = self._entries(selection, plan)
                 async with self._targets(plan):
-                    writer, info = self._open_file(plan, identity)
+                    writer, info = self._open_file(plan, identity, selection.count())
                     stack.callback(writer.close)
                     recorder = await self._play(plan, selection, entries, writer, info)
             whole = info.state == "finished" and not self.options.filters and self.suite.stand_in is None
@@ -140,17 +144,18 @@ class _Run:
             entries = remaining(entries, self.earlier, plan, keep_trials=not self.options.record)
         return entries, identity
 
-    def _open_file(self, plan: Plan, identity: dict[str, str]) -> tuple[RunWriter, RunInfo]:
+    def _open_file(self, plan: Plan, identity: dict[str, str], selected: int | None) -> tuple[RunWriter, RunInfo]:
         options = self.options
         info = RunInfo(
             new_run_id(), timestamp(), plan.described_target(), self.suite.command, options.mode, options.strict
         )
+        info.selected = selected
         if self.earlier:
             then = self.earlier.info
             info.run_id, info.started_at, info.problems = then.run_id, then.started_at, then.problems
             self.began -= then.seconds
             writer = RunWriter(self.earlier.path)
-            writer.save_info(info)
+            writer.save("info", info)
             return writer, info
         if self.suite.runs is None:
             ignore_in_git(self.root)
@@ -159,12 +164,12 @@ class _Run:
     async def _play(
         self, plan: Plan, selection: Selection, entries: Iterable[Entry], writer: RunWriter, info: RunInfo
     ) -> Recorder:
-        options, rule = self.options, self._stopping_rule()
+        options, rule = self.options, self._stopping_rule(info.selected)
         reporters = [*options.reporters, *(() if options.skip_report else plan.settings.config.reporters)]
         async with AsyncExitStack() as stack:
             if self.terminal:
                 done = self.earlier.counts().total if self.earlier else 0
-                console = Console(self.terminal, selection.count(), done, options.verbose)
+                console = Console(self.terminal, info.selected, done, options.verbose)
                 reporters.insert(0, stack.enter_context(closing(console)))  # type: ignore[arg-type]
             evals = () if options.skip_report else selection.evals
             recorder = Recorder(writer, info, plan.settings.redactor, reporters, evals)
@@ -177,20 +182,21 @@ class _Run:
                 if task := asyncio.current_task():
                     task.uncancel()
             finally:
-                writer.save_info(info)
+                writer.save("info", info)
+            info.notes += rule.notes() if rule else []
             await recorder.catch_up()
         return recorder
 
-    def _stopping_rule(self) -> StoppingRule | None:
+    def _stopping_rule(self, selected: int | None) -> StoppingRule | None:
         if not (self.options.early_stop or self.options.max_cost or self.options.max_tokens):
             return None
         from sparring.api.compare import stopping_rule
 
-        return stopping_rule(self.options, self.baseline, self.earlier)
+        return stopping_rule(self.options, self.baseline, self.earlier, selected)
 
     async def _conclude(self, writer: RunWriter, info: RunInfo, after: After | None) -> tuple[Summary, list[list[str]]]:
         info.completed_at, info.seconds = timestamp(), monotonic() - self.began
-        writer.save_info(info)
+        writer.save("info", info)
         stored = RunFile(writer.path)
         stored.info = info
         info.ungraded_ground_truth = stored.ungraded_ground_truth()
@@ -200,10 +206,11 @@ class _Run:
 
             gate_failed, lines = judge_against(self.baseline, stored, summary)
             sections.append(lines)
+            writer.save("comparison", summary.comparison)
         if after and info.state == "finished":
             sections.append(await after(summary))
         summary.exit_code = info.exit_code = exit_code(info, stored.counts(), gate_failed)
-        writer.save_info(info)
+        writer.save("info", info)
         return summary, sections
 
     def _report(self, summary: Summary, sections: list[list[str]]) -> None:
@@ -215,8 +222,4 @@ class _Run:
                 print_failures(
                     self.terminal, stored, summary.run_id if self.earlier else "latest", self.options.verbose
                 )
-                if stored.has_live_figures():
-                    from sparring.reports.statistics import lines
-
-                    sections.insert(0, lines(summary.stats))
-                print_totals(self.terminal, summary, sections)
+                print_totals(self.terminal, summary, [statistics_lines(stored, summary), *sections])

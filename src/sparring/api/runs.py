@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from sparring.api.summaries import summary_of
+from sparring.api.summaries import statistics_lines, summary_of
 from sparring.core.errors import RunFileError, UsageError, did_you_mean
+from sparring.reports import comparison_text
 from sparring.reports.console import Terminal, print_failures, print_totals
 from sparring.reports.trial_text import trial_lines
 from sparring.runner.project import find_root
@@ -31,7 +32,9 @@ def show_run(terminal: Terminal, run: RunFile, every: bool) -> None:
         terminal.verdict_line(row.verdict, row.id, f"{row.mode}, {row.seconds:.2f} s") for row in run.eval_rows()
     )
     print_failures(terminal, run, info.run_id, every)
-    print_totals(terminal, summary_of(run))
+    summary = summary_of(run)
+    compared = comparison_text.lines(summary.comparison) if summary.comparison else []
+    print_totals(terminal, summary, [statistics_lines(run, summary), compared])
 
 
 def need_id(run: RunFile, id: str) -> None:

@@ -29,6 +29,7 @@ def summary_of(run: RunFile) -> Summary:
         results=Stored(run, "trials", run.results),
         evals=Stored(run, "evals", run.evals),
         measure=partial(_measure, run),
+        comparison=_comparison(run) if run.has("comparison") else None,
     )
 
 
@@ -36,6 +37,20 @@ def _measure(run: RunFile) -> Any:
     from sparring.reports.statistics import measure
 
     return measure(run)
+
+
+def _comparison(run: RunFile) -> Any:
+    from sparring.reports.comparison import Comparison
+
+    return run.meta("comparison", Comparison | None)  # type: ignore[arg-type]
+
+
+def statistics_lines(run: RunFile, summary: Summary) -> list[str]:
+    if not run.has_live_figures():
+        return []
+    from sparring.reports.statistics import lines
+
+    return lines(summary.stats)
 
 
 def report_paths(options: RunOptions) -> dict[str, Path]:

@@ -23,6 +23,8 @@ class RunInfo(Struct):
     command: str = "run"
     mode: str = "auto"
     strict: bool = False
+    selected: int | None = None
+    """How many evals it holds, if that was known without reading their rows."""
     state: RunState = "running"
     """Still "running" if its process was killed."""
     completed_at: str | None = None

@@ -58,6 +58,8 @@ class StoppingRule(Protocol):
 
     def finished(self, result: Result) -> None: ...
 
+    def notes(self) -> list[str]: ...
+
     def settled(self, results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
         """True starts no more trials of this eval."""
 

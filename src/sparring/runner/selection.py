@@ -62,6 +62,8 @@ class Selection:
 
     def __init__(self, evals: Mapping[str, Eval], filters: Filters, known: Iterable[str] = ()) -> None:
         self.evals: list[Eval] = []
+        self.ids: list[str] = []
+        """Of `evals`."""
         self._parts: list[Iterable[Case]] = []
         self._filters = filters
         self._unmatched = dict.fromkeys(filters.ids)
@@ -70,6 +72,7 @@ class Selection:
         for id, eval in evals.items():
             if part := self._select(id, eval):
                 self.evals.append(eval)
+                self.ids.append(id)
                 self._parts.append(part)
         for id in self._unmatched:
             by_name = [near for near in self._near if near.endswith(f"/{id}")]
@@ -91,8 +94,15 @@ class Selection:
 
     def count(self) -> int | None:
         """How many evals there are, if that is known without reading the rows."""
-        sizes = [len(part) for part in self._parts if isinstance(part, Sized)]
-        return sum(sizes) if len(sizes) == len(self._parts) else None
+        total = 0
+        for eval, part in zip(self.evals, self._parts, strict=True):
+            if isinstance(part, Sized):
+                total += len(part)
+            elif isinstance(eval.cases, Sized):
+                total += len(eval.cases) * (1 + eval.also_recorded)
+            else:
+                return None
+        return total
 
     def _select(self, id: str, eval: Eval) -> Iterable[Case]:
         filters = self._filters

@@ -26,7 +26,7 @@ class RunFile:
         self.path = path.absolute()
         with explained(path, "read"), closing(self._connect()) as database:
             check_format(database, path)
-        self.info = self._meta("info", RunInfo)
+        self.info = self.meta("info", RunInfo)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True, timeout=30, check_same_thread=False)
@@ -35,10 +35,13 @@ class RunFile:
         with explained(self.path, "read"), closing(self._connect()) as database:
             yield from database.execute(sql, values)
 
-    def _meta(self, key: str, kind: type[_T]) -> _T:
+    def meta(self, key: str, kind: type[_T]) -> _T:
         [(value,)] = self.query("SELECT value FROM meta WHERE key = :key", key=key)
         with explained(self.path, "read"):
             return msgspec.json.decode(value, type=kind)
+
+    def has(self, key: str) -> bool:
+        return any(self.query("SELECT 1 FROM meta WHERE key = :key", key=key))
 
     @property
     def finished(self) -> bool:
@@ -50,7 +53,7 @@ class RunFile:
         return "killed" if self.info.state == "running" and not locks.is_held(self.path) else self.info.state
 
     def fingerprint(self) -> dict[str, str]:
-        return self._meta("fingerprint", dict[str, str])
+        return self.meta("fingerprint", dict[str, str])
 
     def counts(self) -> Counts:
         sums = [f"TOTAL(verdict = '{verdict}')" for verdict in ("passed", "failed", "scored", "skipped")]

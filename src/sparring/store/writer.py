@@ -102,10 +102,10 @@ class RunWriter:
         finally:
             self._flushing = False
 
-    def save_info(self, info: RunInfo) -> None:
+    def save(self, key: str, value: Any) -> None:
         self.flush()
         with explained(self.path, "write"), self._database:
-            _put(self._database, "info", info)
+            _put(self._database, key, value)
 
     def close(self) -> None:
         # One plain file can be copied, and read from a read-only folder. A reader that has it open prevents this.
