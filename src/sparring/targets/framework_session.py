@@ -46,8 +46,7 @@ class FrameworkSession(CancellableSession):
     async def resume(self, answered: list[Parked], scope: Scope) -> Settled: ...
 
     def sees_run(self, call: Call) -> bool:
-        """Whether the hooks would have seen this call's tool run."""
-        return True
+        return call.hooked
 
     async def play(self, request: TurnRequest) -> Settled:
         place = PLACE.get() or Place(TrialState("", 0))

@@ -30,6 +30,8 @@ class Call(Struct, eq=False):
     """The framework's id, which may not be the log's."""
     log_id: str
     owner: str | None
+    hooked: bool = True
+    """Whether a hook would see its tool run."""
     settled: bool = False
     paused_by: tuple[Any, ...] | None = None
     """The arguments of the exception with which it parked from inside."""

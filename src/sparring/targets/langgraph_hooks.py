@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 from langgraph.errors import ParentCommand
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
@@ -180,7 +180,7 @@ def _subgraph(scope: Scope, graph: Any, input: Any) -> Iterator[Callable[[Any], 
     """The target streams its own graph, so any graph that is invoked is a subagent."""
     name = graph.name
     if name == "LangGraph":  # the default, so go by the tool or the node that runs it
-        name = None if scope.call else get_config().get("metadata", {}).get("langgraph_node")
+        name = None if scope.call else ensure_config().get("metadata", {}).get("langgraph_node")
     with scope.watch.delegating(scope, name, _gist(input)) as child:
 
         def ended(state: Any) -> Any:

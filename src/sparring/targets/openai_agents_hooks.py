@@ -55,7 +55,7 @@ def _run(original: Any) -> Any:
         if scope is None:
             return await original(runner, starting_agent, input, **options)
         options["hooks"] = _Hooks(options.get("hooks"))
-        if not scope.nested:
+        if not (scope.nested or scope.call):
             with entered(replace(scope, nested=True)):
                 return await original(runner, starting_agent, input, **options)
         with scope.watch.delegating(scope, starting_agent.name, _shown(input)) as child:
@@ -134,19 +134,31 @@ def _response(scope: Scope, response: ModelResponse) -> None:
     items = [item if isinstance(item, dict) else item.model_dump(warnings=False) for item in response.output]
     thoughts = [_text(item["summary"] or item.get("content")) for item in items if item["type"] == "reasoning"]
     watch.responded(scope, thoughts, response.usage.input_tokens, response.usage.output_tokens)
-    calls = [item for item in items if item["type"].endswith("_call")]
+    calls = [item for item in items if item["type"].endswith(("_call", "_approval_request"))]
     # Text with no call to answer is only a draft until the output guardrails have passed it.
-    if any(item.get("call_id") for item in calls):
+    if not all(map(_already_run, calls)):
         for item in items:
             if item["type"] == "message" and (text := _text(item["content"])):
                 watch.log.message(text, owner=scope.owner)
     for item in calls:
-        name = item.get("name") or item["type"].removesuffix("_call")
-        input = parsed(item["arguments"]) if "arguments" in item else item.get("action") or item.get("input")
-        call = watch.request(scope, name, input, item.get("call_id") or item.get("id"))
-        if not item.get("call_id"):  # the provider has run it already
-            failed = item.get("error") or item.get("status") == "failed"
-            watch.settle(call, "failed" if failed else "completed", item.get("output"))
+        _call(scope, item)
+
+
+def _already_run(item: dict[str, Any]) -> bool:
+    """Whether this is a tool that runs at the provider, such as a web search."""
+    return item["type"].endswith("_call") and not item.get("call_id")
+
+
+def _call(scope: Scope, item: dict[str, Any]) -> None:
+    watch = scope.watch
+    name = item.get("name") or item["type"].removesuffix("_call")
+    input = parsed(item["arguments"]) if "arguments" in item else item.get("action") or item.get("input")
+    approved = watch.find(item["approval_request_id"]) if item.get("approval_request_id") else None
+    call = approved or watch.request(scope, name, input, item.get("call_id") or item.get("id"))
+    call.hooked = item["type"] == "function_call"
+    if _already_run(item):
+        failed = item.get("error") or item.get("status") == "failed"
+        watch.settle(call, "failed" if failed else "completed", item.get("output"))
 
 
 def _text(parts: list[dict[str, Any]] | None) -> str:

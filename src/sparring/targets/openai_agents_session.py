@@ -10,7 +10,7 @@ from sparring.checks.schemas import json_schema
 from sparring.core.log import SessionLog
 from sparring.core.values import as_text
 from sparring.targets.framework_session import NOT_RUN, FrameworkSession, Parked
-from sparring.targets.framework_watch import Call, Scope, parsed
+from sparring.targets.framework_watch import Scope, parsed
 from sparring.targets.openai_agents_hooks import install
 from sparring.targets.protocol import File, Settled, TurnRequest
 
@@ -48,25 +48,23 @@ class Session(FrameworkSession):
         if not result.interruptions:
             return self.finish(result.final_output)
         for item in result.interruptions:
-            name, input = item.name or "tool", parsed(item.arguments)
-            self.park(item, self.watch.find(item.call_id, None, input) or self._hosted(name, input, item.call_id))
+            self.park(item, self.watch.find(item.call_id, input=parsed(item.arguments)))
         return Settled()
-
-    def _hosted(self, name: str, input: Any, id: str | None) -> Call:
-        """A tool that runs at the provider, whose request for approval is the first that is heard of it."""
-        return Call(name, input, id, self.log.tool_requested(name, input, id), None)
 
     def _history(self) -> list[Any]:
         if self._last is None or self.options.get("session") is not None or self.options.get("conversation_id"):
             return []  # in the last two cases the SDK keeps the history
         items: list[Any] = self._last.to_input_list()
-        unanswered: dict[str, None] = {}
+        closing: dict[str, dict[str, Any]] = {}
         for item in items:
-            if item.get("type") == "function_call":
-                unanswered[item["call_id"]] = None
-            elif item.get("type") == "function_call_output":
-                unanswered.pop(item["call_id"], None)
-        return items + [{"type": "function_call_output", "call_id": id, "output": NOT_RUN} for id in unanswered]
+            kind, id = item.get("type"), item.get("call_id") or item.get("approval_request_id") or item.get("id")
+            if kind == "function_call":
+                closing[id] = {"type": "function_call_output", "call_id": id, "output": NOT_RUN}
+            elif kind == "mcp_approval_request":
+                closing[id] = {"type": "mcp_approval_response", "approval_request_id": id, "approve": False}
+            else:
+                closing.pop(id, None)
+        return [*items, *closing.values()]
 
 
 def _attachment(file: File) -> dict[str, str]:

@@ -67,7 +67,7 @@ def install() -> None:
             return iterate(agent, user_prompt, **options)
         options.update(capabilities=[*(options.get("capabilities") or ()), _Responses(), _Tools()], infer_name=False)
         run = iterate(agent, user_prompt, **options)
-        return _subagent(run, scope, agent.name, user_prompt) if scope.nested else _watched(run, scope)
+        return _subagent(run, scope, agent.name, user_prompt) if scope.nested or scope.call else _watched(run, scope)
 
     @wraps(call_tool)
     async def stubbed_call(toolset: FunctionToolset[Any], name: str, tool_args: Any, ctx: Any, tool: Any) -> Any:
