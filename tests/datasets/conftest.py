@@ -31,7 +31,7 @@ def desk(tmp_path):
 
 @pytest.fixture
 def judge():
-    """Gives the last, best answer to any question, unless the request holds the word WRONG. As a user, it speaks once."""
+    """Gives the best answer, unless the request holds the word WRONG. As a user, it speaks once."""
 
     def answer(schema, good):
         fields = schema["properties"]

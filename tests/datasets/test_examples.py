@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 from contextlib import suppress
 
 import msgspec
@@ -175,6 +176,21 @@ def test_a_repeated_id_on_one_line_and_ground_truth_outside_the_rows(refusal):
     assert "already used" in refusal([row, row], name="a.json")
     assert "no row would get it" in refusal({"assertions": ["c"], "scenarios": [row]}, name="a.json")
     assert "no row would get it" in refusal("assertions: [c]\ncases: [{input: b}]", name="a.yaml")
+
+
+def test_a_large_file_is_streamed_and_a_late_change_is_an_error(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text(f'{{"input": "{"x" * 1000}"}}\n' * 5000)
+    tracemalloc.start()
+    try:
+        examples = Examples(path, to_play)
+        assert sum(1 for _ in examples) == len(examples) == 5000
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+    path.write_text("{}")
+    with pytest.raises(UsageError, match="changed since it was checked"):
+        list(examples)
 
 
 def test_map_reads_columns_keys_and_paths(read):

@@ -7,6 +7,8 @@ import pytest
 
 from sparring.core.errors import UsageError
 from sparring.datasets import comparisons
+from sparring.traffic.steps import reply
+from tests.support.provider import Provider
 
 
 async def shop(message, ctx):
@@ -98,7 +100,7 @@ def test_ground_truth_that_nothing_graded_is_counted_and_alone_fails(desk, judge
     ]
     summary = desk.simulate(rows, shop, evaluators=["contains", "Builtin.Coherence=0"], judge=judge)
     assert verdicts(summary) == {"part": "passed", "none": "failed"}
-    assert "tool_order for its expected_trajectory" in by_id(summary)["none"].assertions[-1].message
+    assert "--evaluators needs tool_order" in by_id(summary)["none"].assertions[-1].message
     assert summary.info.ungraded_ground_truth == 3
 
 
@@ -279,6 +281,17 @@ def test_the_same_examples_run_from_an_eval_file_and_from_the_command(project):
     assert project.sparring("simulate", "evals/data/faq.csv", "--list").out == "hi\nno\n"
     resumed = project.sparring("simulate", "evals/data/faq.csv", "--evaluators", "contains", "--resume")
     assert (resumed.code, "evaluators was equals" in resumed.err) == (2, True)
+
+
+def test_a_datasets_judge_is_recorded_and_replayed(project):
+    project.write("data/faq.jsonl", '{"id": "a", "input": "hi", "assertions": ["Is loud"]}')
+    project.write("agent.py", "def reply(message): return message.upper()")
+    command = ["simulate", "data/faq.jsonl", "--target", "agent:reply", "--judge", "openai-chat:judge", "--json"]
+    with Provider(reply(data={"reason": "It shouts.", "answer": True, "probability": 1})) as provider:
+        assert project.sparring(*command, "--record", env=provider.env).verdicts == {"a": "passed"}
+        replayed = project.sparring(*command, "--replay", env=provider.env)
+    assert (replayed.code, replayed.verdicts, len(provider.requests)) == (0, {"a": "passed"}, 1)
+    assert list((project.root / "evals/recordings/@simulate/data/faq.jsonl").iterdir())
 
 
 class Agent(BaseHTTPRequestHandler):

@@ -79,7 +79,7 @@ class Simulation:
     def _build(self, config: Config) -> dict[str, Eval]:
         options = self._options
         target = config.target if options.target is None else options.target
-        if target is None:
+        if target is None and not self._listing:
             raise UsageError("There is no agent to play against. Pass --target with a URL or module:function.")
         if self._aws_name is None:
             evaluators = [choose(name) for name in self._names]

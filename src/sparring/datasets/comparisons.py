@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import DecodeError, json
 
 from sparring.checks import expect
-from sparring.checks.score import Score, as_score
+from sparring.checks.score import HELD, Score, as_score
 from sparring.core.values import as_text, preview
 
 
@@ -21,12 +21,14 @@ def _plain(value: Any) -> str:
 def contains(wanted: Any, output: Any) -> Score:
     """A number matches only as a whole: 18 isn't in 180, 1.18 or -18."""
     needle, text = _plain(wanted), _plain(output)
-    if not (needle[:1].isdigit() or needle[-1:].isdigit()) or needle not in text:
+    if needle not in text:
         return as_score(expect.includes(needle).score(text))
+    if not (needle[0].isdigit() or needle[-1].isdigit()):
+        return HELD
     before = r"(?<!\d)(?<!\d[.,])(?<!(?<!\S)[-.])" if needle[0].isdigit() else ""
     after = r"(?!\d|,\d{3}|\.\d*[1-9])" if needle[-1].isdigit() else ""
     if re.search(before + re.escape(needle) + after, text):
-        return Score(1.0)
+        return HELD
     return Score(0.0, f"{preview(needle)} is there only as part of another number\nsaw: {preview(text, 400)}")
 
 

@@ -8,16 +8,18 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sparring.checks import expect
 from sparring.checks.score import Score, checked_threshold
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.facts import Facts
+from sparring.core.imports import import_attribute
 from sparring.core.options import as_tuple
 from sparring.core.values import preview
 from sparring.datasets import comparisons
 from sparring.datasets.example import Example
+from sparring.datasets.own_evaluator import OwnEvaluator
 from sparring.evals.context import EvalContext
 from sparring.evals.handle import Handle
+from sparring.judging import evaluators as judged
 from sparring.judging.exchanges import exchanges
 
 DEFAULTS = ("expected_response", "assertions", "tool_order")
@@ -65,48 +67,35 @@ def name_and_threshold(given: str) -> tuple[str, float | None]:
 
 def is_local(given: str) -> bool:
     """False for what only AWS may know, such as the id of an account's own evaluator."""
-    from sparring.judging.evaluators import evaluator_names
-
     name = name_and_threshold(given)[0]
-    return ":" in name or name in _KEYLESS or name in evaluator_names()
+    return ":" in name or name in _KEYLESS or name in judged.evaluator_names()
 
 
 def _named(name: str) -> Evaluator:
     if name in _KEYLESS:
         return _KEYLESS[name]
     if ":" in name:
-        from sparring.core.imports import import_attribute
-
         return _own(name, import_attribute(name, "evaluator"))
-    from sparring.judging.evaluators import evaluator_names, find_evaluator
-
     if not is_local(name) and not name.startswith("Builtin."):
-        builtin = [each for each in evaluator_names() if each.casefold() == f"builtin.{name}".casefold()]
-        hint = did_you_mean(builtin[0] if builtin else name, [*_KEYLESS, *evaluator_names()])
+        builtin = [each for each in judged.evaluator_names() if each.casefold() == f"builtin.{name}".casefold()]
+        hint = did_you_mean(builtin[0] if builtin else name, [*_KEYLESS, *judged.evaluator_names()])
         others = f" Use {', '.join(dict.fromkeys([*_KEYLESS, *DEFAULTS]))}, a Builtin.… name or module:function."
         raise UsageError(f"There is no evaluator named {name!r}.{hint or others}")
-    found = find_evaluator(name)
+    found = judged.find_evaluator(name)
     reads = [found.reads.replace("responses", "response")] if found.reads else []
-    return Evaluator(name, partial(_built_in, name, found.order), reads, found.needs_truth, found.needs_judge)
+    return Evaluator(name, partial(_built_in, found), reads, found.needs_truth, found.needs_judge)
 
 
 def _own(name: str, function: Any) -> Evaluator:
-    from sparring.datasets.own_evaluator import OwnEvaluator
-
     own = OwnEvaluator(name, function)
     return Evaluator(name, own.grade, own.reads, bool(own.requires))
 
 
-def _built_in(name: str, order: str, t: EvalContext, example: Example, facts: Facts) -> list[Handle]:
+def _built_in(found: judged.Evaluator, t: EvalContext, example: Example, facts: Facts) -> list[Handle]:
     truth = example.truth
-    return t.evaluate(
-        name,
-        on=facts,
-        assertions=truth.assertions,
-        expected_responses=truth.by_message(facts),
-        # An empty trajectory is met by any calls at all, unless it has to be exact.
-        expected_trajectory=truth.expected_trajectory if order == "exact" else truth.expected_trajectory or None,
-    )
+    # An empty trajectory is met by any calls at all, unless it has to be exact.
+    names = truth.expected_trajectory if found.order == "exact" else truth.expected_trajectory or None
+    return t._evaluate(found, facts, judged.GroundTruth(truth.assertions, truth.by_message(facts), names))
 
 
 def _tool_order(t: EvalContext, example: Example, facts: Facts) -> list[Handle]:
@@ -118,13 +107,13 @@ def _each_response(
     name: str, compare: Callable[[Any, Any], Score], t: EvalContext, example: Example, facts: Facts
 ) -> list[Handle]:
     expected = example.truth.by_message(facts)
-    played = exchanges(facts) if expected else []
+    played = facts.turns if len(facts.turns) == 1 or not expected else exchanges(facts)
     handles = []
     for index, wanted in enumerate(expected):
         if wanted is not None:
-            output = played[index].output if index < len(played) else None
-            handle = t.check(output, expect.Expectation(f"{name}({preview(wanted, 60)})", partial(compare, wanted)))
-            handles.append(handle.label(f"turn {index + 1}") if len(expected) > 1 else handle)
+            result = t._trial.open(f"{name}({preview(wanted, 60)})")
+            t._trial.evaluate(result, compare, wanted, played[index].output if index < len(played) else None)
+            handles.append(Handle(result).label(f"turn {index + 1}") if len(expected) > 1 else Handle(result))
     return handles
 
 

@@ -121,5 +121,5 @@ def _grade(t: EvalContext, example: Example, evaluators: Sequence[Evaluator], pi
 
 
 def _nothing_graded(pieces: list[str]) -> Score:
-    advice = "; ".join(f"{_GRADED_BY[piece]} for its {piece}" for piece in dict.fromkeys(pieces))
-    return Score(0.0, f"none of this example's ground truth was graded\nadd to --evaluators: {advice}")
+    advice = [f"to grade {piece!r}, --evaluators needs {_GRADED_BY[piece]}" for piece in dict.fromkeys(pieces)]
+    return Score(0.0, "\n".join(["none of this example's ground truth was graded", *advice]))

@@ -17,6 +17,7 @@ from sparring.datasets.parse import row_fields
 from sparring.files.rows import scan_rows
 
 MAX_PROBLEMS = 20
+_KEPT_BYTES = 1_000_000  # a file this small is parsed only once
 
 
 class Survey(Struct):
@@ -34,7 +35,7 @@ class Survey(Struct):
 
 
 class Examples:
-    """Making one checks the whole file, and raises one error for all that is wrong. It keeps no row in memory.
+    """Making one checks the whole file, and raises one error for all that is wrong. A large one is then streamed.
 
     `build` makes an example from a row's fields, its index and its location.
     """
@@ -43,6 +44,7 @@ class Examples:
         self.path, self._build, self._map = path.absolute(), build, FieldMap(map)
         self._shown = os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
         self.survey = Survey()
+        self._kept: list[Example] = []
         report = _Report(self._shown)
         try:
             self._check(report)
@@ -54,6 +56,9 @@ class Examples:
         return self.survey.count
 
     def __iter__(self) -> Iterator[Example]:
+        return iter(self._kept) if self._kept else self._stream()
+
+    def _stream(self) -> Iterator[Example]:
         for line, example, problems in self._read():
             if problems or example is None:
                 raise DataError(self._shown, line, f"{problems[0]} The file has changed since it was checked.")
@@ -61,9 +66,12 @@ class Examples:
 
     def _check(self, report: "_Report") -> None:
         first_lines: dict[str, int] = {}
+        small = self.path.is_file() and self.path.stat().st_size <= _KEPT_BYTES
         for line, example, problems in self._read():
             if example is not None:
                 self.survey.add(example)
+                if small:
+                    self._kept.append(example)
                 if first := first_lines.get(example.id):
                     problems.append(f"the id {preview(example.id)} is already used on line {first}. Make it unique.")
                 first_lines.setdefault(example.id, line)
