@@ -39,10 +39,11 @@ class AgUiTarget(Endpoint):
 
 def _given_fields(template: Any) -> Data:
     fields = {} if template is None else snapshot(parsed(template))
-    if not (isinstance(fields, dict) and fields.keys() <= _RUN_FIELDS.keys()):
+    if not isinstance(fields, dict) or any(
+        key not in _RUN_FIELDS or type(value) is not type(_RUN_FIELDS[key]) for key, value in fields.items()
+    ):
         raise UsageError(
-            f"For ag-ui, --payload-template is a JSON object with any of {', '.join(_RUN_FIELDS)}, "
-            f"not {preview(fields)}."
+            f"For ag-ui, --payload-template fills in parts of {preview(_RUN_FIELDS)}. It can't be {preview(fields)}."
         )
     return fields
 
@@ -51,7 +52,7 @@ class _Session(CancellableSession):
     def __init__(self, target: AgUiTarget, log: SessionLog) -> None:
         super().__init__(log)
         self._target = target
-        self._thread = Thread(target.fields["state"])
+        self._thread = Thread(snapshot(target.fields["state"]))
         self._parking: Parking | None = None
         self._left_open = False
         """The server may think that the last run is still to be answered."""

@@ -41,6 +41,8 @@ class Run:
 
     def apply(self, event: Data) -> None:
         type = event["type"]
+        if not type.isupper():
+            raise ValueError("AG-UI's event types are in capitals")
         family, _, stage = type.rpartition("_")
         if self._chunked and type != f"{self._chunked[0]}_CHUNK" and type != "RAW":
             self._end_chunks()
@@ -187,7 +189,7 @@ class Run:
         import jsonpatch
 
         try:
-            self.thread.state = jsonpatch.apply_patch(self.thread.state, event["delta"])
+            self.thread.state = jsonpatch.apply_patch(self.thread.state, event["delta"], in_place=True)
         except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
             raise ValueError(f"the patch doesn't fit the state: {error}") from None
 

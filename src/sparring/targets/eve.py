@@ -1,7 +1,8 @@
 """An agent served by eve, over its HTTP session protocol."""
 
+import asyncio
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +16,9 @@ from sparring.targets.eve_session import EveSession
 from sparring.targets.eve_stream import Stream
 from sparring.targets.eve_stubs import StubPaths
 from sparring.targets.protocol import AgentSession, Dispatch, TurnFailed, well_formed
+
+_PROBE_SECONDS = 1.0
+_ANSWER_WITHIN = 30.0
 
 
 class EveTarget(Endpoint):
@@ -38,17 +42,23 @@ class EveTarget(Endpoint):
     _stub_paths: StubPaths
 
     async def ready(self) -> bool:
-        with await self.request("GET", self.route("/eve/v1/health"), check=False) as reply:
-            return reply.status < 500
+        with suppress(TimeoutError):  # `eve dev` listens before it serves, and never answers a request from then
+            async with asyncio.timeout(_PROBE_SECONDS):
+                with await self.request("GET", self.route("/eve/v1/health"), check=False) as reply:
+                    return reply.status < 500
+        return False
 
     async def start(self) -> None:
         await super().start()
         try:
-            info = await self._info()
+            async with asyncio.timeout(_ANSWER_WITHIN):
+                info = await self._info()
             with well_formed(info):
                 self._stub_paths = StubPaths(info)
                 if not info.get("capabilities", {}).get("devRoutes"):
                     self.capabilities = self.capabilities - {"schedules"}
+        except TimeoutError:
+            raise UsageError(f"The eve server at {self.url} didn't answer within {_ANSWER_WITHIN:g} s.") from None
         except TurnFailed as failure:
             raise UsageError(f"No eve server answers at {self.url}, which must be its root. {failure}") from None
 

@@ -257,16 +257,26 @@ def reason(ending: Data) -> str:
 
 
 def still_open(lines: Iterable[Line]) -> list[Line]:
-    """Of a session's earlier lines, only what a reader that starts after them needs: the work that hasn't ended."""
-    kept: dict[tuple[str, str], Line] = {}
+    """Of a session's earlier lines, only what a reader that starts after them needs.
+
+    That is the work that hasn't ended, and the subagents' sessions, which a later call may reach again.
+    """
+    kept: list[tuple[tuple[str, str], Line]] = []
+    ended_at: dict[tuple[str, str], int] = {}
     for line in lines:
         for fact in line.facts:
-            family, _, stage = fact.type.partition(".")
-            if fact.type == "child.opened" or family in ("call", "interaction", "turn"):
-                item = fact.data["sessionId" if family == "child" else f"{family}Id"]
-                if stage == "settled":
-                    for opening in ("requested", "opened", "started"):
-                        kept.pop((f"{family}.{opening}", item), None)
-                elif stage != "paused":
-                    kept[fact.type, item] = replace(line, facts=[fact])
-    return list(kept.values())
+            if about := _ABOUT.get(fact.type):
+                item = about, fact.data.get(about, "")
+                if fact.type.endswith(".settled"):
+                    ended_at[item] = len(kept)
+                else:
+                    kept.append((item, replace(line, facts=[fact])))
+    return [line for index, (item, line) in enumerate(kept) if index >= ended_at.get(item, 0)]
+
+
+_ABOUT = {
+    **dict.fromkeys(("call.requested", "call.started", "call.settled", "child.sent"), "callId"),
+    **dict.fromkeys(("interaction.opened", "interaction.settled"), "interactionId"),
+    **dict.fromkeys(("turn.started", "turn.settled"), "turnId"),
+    "child.opened": "sessionId",
+}

@@ -37,6 +37,7 @@ class Feed:
         self.cursor = 0
         """The next line to log."""
         self._root_id, self._lineage = root_id, lineage
+        self._skipped = 0
         self._children: dict[str, _Child] = {}
         self._reading_children = asyncio.Lock()
 
@@ -55,6 +56,7 @@ class Feed:
                 earlier.append(line)
         with well_formed("the lines before start_index"):
             kept = still_open(earlier)
+        self._skipped = cursor
         for line in kept:
             await self._take(line)
         self.cursor, self.stream.received = cursor, 0
@@ -101,14 +103,17 @@ class Feed:
                 if fact.type == "child.opened":
                     self._open_child(fact.data, line.position)
                 elif fact.type == "child.sent":
-                    self._children[fact.data["sessionId"]].serve(self.facts, fact.data.get("callId"))
+                    child = self._children[fact.data["sessionId"]]
+                    child.serve(self.facts, fact.data.get("callId"), fact.data.get("childDeliveryId"))
 
     def _open_child(self, data: Data, position: int) -> None:
         lineage = (*self._lineage, {"sessionId": data["sessionId"], "position": position})
         child = _Child(self.stream.endpoint, self.facts.log, self._root_id, lineage, name=data["name"])
         child.stream.headers = self.stream.headers
-        child.serve(self.facts, data["owner"].get("callId"))
         self._children[data["sessionId"]] = child
+        call_id = data["owner"].get("callId")
+        if position >= self._skipped or call_id in self.facts.calls:
+            child.serve(self.facts, call_id)
 
     async def _read_children(self, until: str | None = None) -> None:
         async with self._reading_children:
@@ -130,11 +135,15 @@ class _Child(Feed):
         self._session_id: str = self._lineage[-1]["sessionId"]
         self._serving: Call | None = None
         self._own_call: Call | None = None
-        self._unread = True
+        self._unread = False
+        self._first_delivery: str | None = None
+        """Lines before this one belong to a call that was skipped."""
         self._failure: str | None = None
 
-    def serve(self, parent: Translator, call_id: str | None) -> None:
+    def serve(self, parent: Translator, call_id: str | None, delivery_id: str | None = None) -> None:
         """From here on, this session's events belong to that call of its parent's."""
+        if self.facts.owner is None:
+            self._first_delivery = delivery_id
         self._unread = True
         call = self._serving = parent.calls.get(call_id or "")
         if call is None or call.kind != "agent":  # a workflow tool opened it from code, with no call of its own
@@ -143,6 +152,8 @@ class _Child(Feed):
         self.facts.owner = call.id
 
     def may_have_news(self) -> bool:
+        if self.facts.owner is None:
+            return False
         at_work = self._serving is None or not self._serving.settled or self.facts.in_turn
         return self._unread or (at_work and not self.facts.ended) or self._has_running_children()
 
@@ -161,7 +172,10 @@ class _Child(Feed):
             async for line in lines:
                 if until and line.at > until:
                     return
-                await self._take(line)
+                if any(fact.data.get("deliveryId") == self._first_delivery for fact in line.facts):
+                    self._first_delivery = None
+                if self._first_delivery is None:
+                    await self._take(line)
         await self._read_children(until)
         self._unread = False
         if self._own_call and self.facts.turns and not self.facts.in_turn:

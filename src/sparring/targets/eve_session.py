@@ -57,12 +57,21 @@ class EveSession(AgentSession):
         feed.start_turn(self._headers)
         if feed.cursor < self._start_index:
             await feed.skip_to(self._start_index)
-        turns, pauses = len(facts.turns), facts.pauses
-        await feed.follow(lambda: len(facts.turns) > turns or facts.pauses > pauses)
+        turns, pauses, deliveries = len(facts.turns), facts.pauses, len(facts.deliveries)
+
+        def is_over() -> object:
+            cancelling = self._cancel_id or self._posting.locked()  # its line may come before its receipt
+            return (
+                len(facts.turns) > turns or facts.pauses > pauses or (cancelling and len(facts.deliveries) > deliveries)
+            )
+
+        await feed.follow(is_over)
         await self._finish(feed)
         if len(facts.turns) > turns:
             return self._turn_ending(feed, next(reversed(facts.turns.values())))
-        return _session_ending(facts.ended) if facts.ended else self._parked()
+        if facts.ended:
+            return _session_ending(facts.ended)
+        return Settled(cancelled=True) if self._cancel_id else self._parked()
 
     async def _deliver(self, request: TurnRequest) -> Settled:
         async with self._posting:
@@ -94,17 +103,17 @@ class EveSession(AgentSession):
         return Settled(failure=Failure("not_delivered", f"No turn took what was sent ({reason(delivery)})."))
 
     async def _finish(self, feed: Feed) -> None:
-        """Reads on to the end of a cancel, which may have crossed the end of the turn, and checks the stubs."""
-        async with self._posting:
-            pass
-        if self._cancel_id:
-            await self._confirm_cancel(feed)
+        """Checks the stubs, and reads on to the end of a cancel, which may have crossed the end of the turn."""
         if self._stubbed:
             url = self._endpoint.route(f"{session_path(self._log.session_id)}/stubs")
             with await self._endpoint.request("GET", url, headers=self._headers) as reply:
                 report = await reply.json()
             if error := report.get("error"):
                 raise TrialError("eval", f"eve couldn't use a stub: {as_text(error)}")
+        async with self._posting:
+            pass
+        if self._cancel_id:
+            await self._confirm_cancel(feed)
 
     async def _confirm_cancel(self, feed: Feed) -> None:
         await feed.follow(lambda: self._cancel_id in feed.facts.deliveries)
