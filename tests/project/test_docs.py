@@ -21,7 +21,7 @@ def has_evals(page):
     return any(re.fullmatch(r"evals/(?!config\.py).*\.py", name) for name in files_in(page))
 
 
-@pytest.mark.parametrize("page", filter(has_evals, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if has_evals(page)], ids=lambda page: page.name)
 def test_the_examples_pass_with_no_key(project, page):
     for name, text in files_in(page).items():
         project.write(name, text)

@@ -64,6 +64,10 @@ class Project(Struct):
         for judge in (self.options.judge, config.judge, *(eval.judge for eval in selection.evals)):
             if judge is not None:
                 self.redactor.add([as_judge(judge).api_key or ""])
+        if self.options.judge is not None and (flag := as_judge(self.options.judge)).model is not None:
+            from sparring.judging.client import check_usable
+
+            check_usable(flag)
         return Settings(config, Locations(self.root), self.redactor, self.options.judge), selection
 
 

@@ -49,7 +49,7 @@ class Plan:
         for eval in evals:
             given = default if eval.target is None else eval.target
             name = given if isinstance(given, str) and given in config.targets else None
-            target = self._target(flags.stand_in or given)
+            target = self._target(flags.stand_in or given, flags)
             if eval.target is None:
                 self.default = target
             self._policies[eval] = Policy(
@@ -61,7 +61,7 @@ class Plan:
             )
         self.policy = self._policies.__getitem__
 
-    def _target(self, given: Any) -> Target | None:
+    def _target(self, given: Any, flags: Overrides) -> Target | None:
         if given is None:
             return None
         key = given if isinstance(given, str) else id(given)
@@ -69,6 +69,8 @@ class Plan:
             target = self._resolved[key] = resolve(given, self.settings.config.targets)
             if isinstance(spec := getattr(target, "spec", None), Http):
                 self.settings.redactor.add(spec.secrets())
+                if spec is not flags.target:  # a config's `serve` means the same from any working folder
+                    target.folder = self.settings.locations.root  # type: ignore[attr-defined]
         return self._resolved[key]
 
     @property
