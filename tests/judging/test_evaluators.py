@@ -1,7 +1,7 @@
 import pytest
 
 from sparring.core.errors import UsageError
-from sparring.judging.evaluators import evaluator_names, find_evaluator
+from sparring.judging.evaluators import GroundTruth, evaluator_names, find_evaluator
 
 EVALS = """
 async def refunded(t, answer="approve"):
@@ -21,6 +21,11 @@ async def turn_level(t, row):
     await refunded(t)
     model = lambda request: "Correct" if "expected_response" in request.state else "Partially Correct"
     t.evaluate(row["id"], expected_responses=[None, "", "Goodbye", "Never asked"], model=model)
+
+@sparring.eval
+async def no_truth(t):
+    await t.send("Hi")
+    t.evaluate("Builtin.TrajectoryInOrderMatch")
 
 @sparring.eval
 async def wrong(t):
@@ -63,7 +68,7 @@ async def refusal(t, row):
 @sparring.eval
 async def trajectories(t):
     await refunded(t, "deny")
-    for names in (["lookup_order", "refund"], ["refund"], ["refund", "lookup_order"], ["refund", "refund"], None):
+    for names in (["lookup_order", "refund"], ["refund"], ["refund", "lookup_order"], ["refund", "refund"]):
         for order in ("Exact", "In", "Any"):
             t.evaluate(f"Builtin.Trajectory{order}OrderMatch", expected_trajectory=names)
 
@@ -185,6 +190,24 @@ def test_every_scale_runs_from_zero_to_one_in_even_steps():
     for rubric in rubrics:
         steps = len(rubric.scale) - 1
         assert [score for _, score, _ in rubric.scale] == pytest.approx([n / steps for n in range(steps + 1)])
+
+
+def test_an_evaluator_with_nothing_to_compare_fails_the_eval(run):
+    assert "nothing to grade without expected_trajectory" in run["no_truth"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "problem"),
+    [
+        ("Builtin.Helpfulness", {"assertions": ["Pays"]}, "assertions would go ungraded"),
+        ("Builtin.Correctness", {"expected_trajectory": ["refund"]}, "reads only expected_responses"),
+        ("Builtin.TrajectoryAnyOrderMatch", {"expected_trajectory": []}, "nothing to grade"),
+        ("Builtin.GoalSuccessRate", {"assertions": "Pays"}, "is a list"),
+    ],
+)
+def test_ground_truth_is_never_ignored(name, truth, problem):
+    with pytest.raises(UsageError, match=problem):
+        find_evaluator(name).check(GroundTruth(**truth))
 
 
 def test_an_unknown_name_suggests_the_nearest():

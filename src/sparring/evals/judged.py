@@ -92,11 +92,13 @@ class Judged:
 
         evaluator = find_evaluator(name)
         truth = GroundTruth(assertions, snapshot(expected_responses), expected_trajectory)
+        evaluator.check(truth)
         return self._evaluate(evaluator, self._evaluated(on), truth, model, options)
 
     def _evaluate(
         self, evaluator: "Evaluator", facts: Facts, truth: "GroundTruth", model: Any = None, options: _Options = None
     ) -> list[Handle]:
+        """For a dataset, whose rows differ in their ground truth, and which counts what went ungraded itself."""
         from sparring.judging.grading import gradings
 
         return [

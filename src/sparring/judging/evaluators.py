@@ -58,6 +58,26 @@ class Evaluator(Rubric, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def needs_judge(self) -> bool:
         return self.level != "trajectory"
 
+    def check(self, truth: GroundTruth) -> None:
+        """Refuses ground truth that would go ungraded, and a call that would grade nothing."""
+        given = {
+            "assertions": bool(truth.assertions),
+            "expected_responses": any(map(is_given, truth.expected_responses)),
+            # Any calls at all meet an empty trajectory, unless it has to be exact.
+            "expected_trajectory": truth.expected_trajectory is not None
+            and (bool(truth.expected_trajectory) or self.order == "exact"),
+        }
+        for kind in given:
+            if given[kind] and kind != self.reads:
+                reads = f"only {self.reads}" if self.reads else "no ground truth"
+                raise UsageError(f"{self.name} reads {reads}, so its {kind} would go ungraded.")
+        if self.needs_truth and not any(given.values()):
+            raise UsageError(f"{self.name} has nothing to grade without {self.reads}=[…].")
+
+
+def is_given(expected_response: Any) -> bool:
+    return expected_response not in (None, "")
+
 
 def find_evaluator(name: str) -> Evaluator:
     known = _evaluators()

@@ -16,7 +16,7 @@ from sparring.core.facts import Facts
 from sparring.core.records import SubagentCall, ToolCall
 from sparring.core.results import Severity
 from sparring.core.values import preview, shorten
-from sparring.judging.evaluators import Evaluator, GroundTruth, Rubric
+from sparring.judging.evaluators import Evaluator, GroundTruth, Rubric, is_given
 from sparring.judging.exchanges import Exchange, conversation_state, exchanges, shown_step, visibility
 from sparring.judging.questions import DEFAULT_THRESHOLD, Question
 
@@ -126,13 +126,9 @@ def _each_assertion(facts: Facts, truth: GroundTruth, ask: Ask) -> list[Grading]
 def _never_played(evaluator: Evaluator, facts: Facts, truth: GroundTruth) -> Iterator[Grading]:
     played = len(exchanges(facts))
     for number, expected in enumerate(truth.expected_responses[played:], played + 1):
-        if _given(expected):
+        if is_given(expected):
             miss = Score(0.0, f"turn {number} has an expected response, but the conversation ended before it")
             yield Grading(evaluator.name, partial(_known, miss), "gate", 1.0)
-
-
-def _given(expected: Any) -> bool:
-    return expected not in (None, "")
 
 
 def _subjects(evaluator: Evaluator, facts: Facts, truth: GroundTruth) -> Iterator[_Subject]:
@@ -149,7 +145,7 @@ def _subjects(evaluator: Evaluator, facts: Facts, truth: GroundTruth) -> Iterato
         expected = truth.expected_responses[index] if index < len(truth.expected_responses) else None
         yield _Subject(
             partial(_turn_state, context, exchange),
-            {"expected_response": expected} if evaluator.reads and _given(expected) else {},
+            {"expected_response": expected} if evaluator.reads and is_given(expected) else {},
             f"turn {index + 1}" if len(played) > 1 else None,
             (exchange.about,),
         )
