@@ -190,3 +190,9 @@ def graph():
 def test_bad_options_are_refused_before_any_turn(graph, options, problem):
     with pytest.raises(UsageError, match=problem):
         asyncio.run(sparring.LangGraph(graph, **options).start())
+
+
+def test_a_framework_that_cannot_be_hooked_is_refused(graph, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sparring.targets.langgraph_hooks", None)
+    with pytest.raises(UsageError, match="can't watch the installed version"):
+        asyncio.run(sparring.LangGraph(graph).start())

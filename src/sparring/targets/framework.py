@@ -1,5 +1,6 @@
 """What the targets for framework objects share. This module and theirs import no framework until one is started."""
 
+import inspect
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -7,7 +8,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from sparring.core.capabilities import Capability
-from sparring.core.errors import UsageError, did_you_mean
+from sparring.core.errors import UsageError, describe, did_you_mean
 from sparring.targets.marked_tools import marked_names
 from sparring.targets.protocol import Target
 
@@ -47,6 +48,9 @@ class FrameworkTarget(Target):
     )
     takes: ClassVar[str]
     """What `agent` must be, for an error."""
+    hooks: ClassVar[str]
+    """The module that hooks the framework's classes."""
+    tested_with: ClassVar[str]
     reserved: ClassVar[frozenset[str]]
     """The framework's options that each turn sets."""
 
@@ -71,10 +75,22 @@ class FrameworkTarget(Target):
     @abstractmethod
     def registered_tools(self) -> Collection[str]: ...
 
+    @abstractmethod
+    def entry_point(self) -> Callable[..., Any]:
+        """The framework's function that takes the options."""
+
     def tool_names(self) -> Collection[str]:
         return {*self.registered_tools(), *marked_names()}
 
-    def check_options(self, known: Collection[str]) -> None:
+    async def start(self) -> None:
+        try:
+            import_module(self.hooks).install()
+        except (ImportError, AttributeError) as error:
+            raise UsageError(
+                f"Sparring can't watch the installed version of this framework ({describe(error)}). It is tested "
+                f"with {self.tested_with}. Install that, or call the agent from a function and make that the target."
+            ) from None
+        known = inspect.signature(self.entry_point()).parameters
         for name in self._options:
             if name in self.reserved:
                 raise UsageError(f"sparring.{type(self).__name__} sets {name!r} itself on each turn. Leave it out.")

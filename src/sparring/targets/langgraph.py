@@ -1,6 +1,5 @@
 """A LangGraph graph as a target."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
@@ -22,6 +21,8 @@ class LangGraph(FrameworkTarget):
 
     kind = "langgraph"
     takes = "a LangGraph graph"
+    hooks = "sparring.targets.langgraph_hooks"
+    tested_with = "langgraph 1.3"
     reserved = frozenset({"input", "stream_mode", "subgraphs", "output_keys", "version"})
 
     def __init__(
@@ -52,8 +53,8 @@ class LangGraph(FrameworkTarget):
 
         return frozenset(tool_names(self._graph))
 
-    async def start(self) -> None:
-        self.check_options(inspect.signature(self._graph.astream).parameters)
+    def entry_point(self) -> Any:
+        return self._graph.astream
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
         from sparring.targets.langgraph_session import Session

@@ -18,7 +18,7 @@ from sparring.core.log import APPROVAL_OPTIONS, SessionLog
 from sparring.core.values import as_text, preview, snapshot
 from sparring.targets.framework_session import NOT_RUN, FrameworkSession, Parked
 from sparring.targets.framework_watch import Call, Scope
-from sparring.targets.langgraph_hooks import Responses, install, request_calls
+from sparring.targets.langgraph_hooks import Responses, request_calls
 from sparring.targets.protocol import File, Settled, TurnRequest
 from sparring.targets.review_interrupts import decision, is_batch, is_tool_approval
 
@@ -47,7 +47,6 @@ class Session(FrameworkSession):
             options.get("config"), {"configurable": {"thread_id": self._thread_id}, "callbacks": [Responses()]}
         )
         super().__init__(log, {**options, "config": config})
-        install()
         self._graph = graph
         self._chats = "messages" in graph.channels
         self._resume_values = resume_values

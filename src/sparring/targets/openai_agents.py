@@ -1,7 +1,7 @@
 """An agent of the OpenAI Agents SDK as a target."""
 
-import inspect
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
@@ -14,12 +14,14 @@ class OpenAIAgents(FrameworkTarget):
 
     kind = "openai-agents"
     takes = "an agents.Agent"
+    hooks = "sparring.targets.openai_agents_hooks"
+    tested_with = "openai-agents 0.30"
     reserved = frozenset({"starting_agent", "input", "previous_response_id"})
 
-    async def start(self) -> None:
+    def entry_point(self) -> Any:
         from agents import Runner
 
-        self.check_options(inspect.signature(Runner.run).parameters)
+        return Runner.run
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
         from sparring.targets.openai_agents_session import Session

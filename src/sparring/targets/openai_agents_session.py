@@ -11,7 +11,6 @@ from sparring.core.log import SessionLog
 from sparring.core.values import as_text
 from sparring.targets.framework_session import NOT_RUN, FrameworkSession, Parked
 from sparring.targets.framework_watch import Scope, parsed
-from sparring.targets.openai_agents_hooks import install
 from sparring.targets.protocol import File, Settled, TurnRequest
 
 
@@ -19,7 +18,6 @@ class Session(FrameworkSession):
     def __init__(self, agent: Agent[Any], log: SessionLog, options: dict[str, Any]) -> None:
         # The SDK uploads a trace of each run unless told not to, and a test's data is not Sparring's to send.
         super().__init__(log, {"run_config": RunConfig(tracing_disabled=True), **options})
-        install()
         self._agent = agent
         """The agent that has the conversation, which a handoff changes."""
         self._starting = agent

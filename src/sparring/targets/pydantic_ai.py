@@ -1,7 +1,7 @@
 """A pydantic-ai agent as a target."""
 
-import inspect
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
@@ -14,10 +14,12 @@ class PydanticAI(FrameworkTarget):
 
     kind = "pydantic-ai"
     takes = "a pydantic_ai.Agent"
+    hooks = "sparring.targets.pydantic_ai_hooks"
+    tested_with = "pydantic-ai 2.85"
     reserved = frozenset({"user_prompt", "message_history", "conversation", "deferred_tool_results", "infer_name"})
 
-    async def start(self) -> None:
-        self.check_options(inspect.signature(self.agent.run).parameters)
+    def entry_point(self) -> Any:
+        return self.agent.run
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
         from sparring.targets.pydantic_ai_session import Session

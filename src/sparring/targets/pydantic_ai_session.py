@@ -14,13 +14,11 @@ from sparring.core.values import as_text, snapshot
 from sparring.targets.framework_session import NOT_RUN, FrameworkSession, Parked
 from sparring.targets.framework_watch import Scope, parsed
 from sparring.targets.protocol import Settled, TurnRequest
-from sparring.targets.pydantic_ai_hooks import install
 
 
 class Session(FrameworkSession):
     def __init__(self, agent: AbstractAgent[Any, Any], log: SessionLog, options: dict[str, Any]) -> None:
         super().__init__(log, options)
-        install()
         self._agent = agent
         self._history: list[ModelMessage] = []
         self._deferred: DeferredToolRequests | None = None
