@@ -19,6 +19,7 @@ from sparring.targets import http_client
 from sparring.targets.http_payload import Template
 from sparring.targets.remote import Http, parse_headers, remote_target
 from sparring.targets.serve import free_port
+from sparring.traffic.keys import PLACEHOLDER
 from tests.remote.harness import Conversation, answering, failure, output, play, started
 
 OK = answering({"result": "ok"})
@@ -127,8 +128,11 @@ def test_credentials_are_sent(serve, monkeypatch):
     assert [seen.headers["Authorization"] for seen in server.seen] == [*[f"Bearer {TOKEN}"] * 2, "Basic bWU6cEBzcw=="]
 
 
-@pytest.mark.parametrize("options", [{"bearer_token_env": "SPARRING_UNSET"}, {"bearer_token": ""}])
-def test_a_missing_token_stops_the_run(serve, options):
+@pytest.mark.parametrize(
+    "options", [{"bearer_token_env": "SPARRING_UNSET"}, {"bearer_token_env": "XAI_API_KEY"}, {"bearer_token": ""}]
+)
+def test_a_missing_token_stops_the_run(serve, options, monkeypatch):
+    monkeypatch.setenv("XAI_API_KEY", PLACEHOLDER + "XAI_API_KEY")
     server = serve(OK)
     with pytest.raises(UsageError, match="empty"):
         play(server.url, **options)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from sparring.core.errors import UsageError
 from sparring.targets.agentcore import AgentCoreTarget
 from sparring.targets.agentcore_aws import SERVICE, Aws, named_runtime
-from sparring.targets.http_client import is_loopback
 from sparring.targets.remote import Http
+from sparring.traffic.hosts import is_loopback
 
 
 class HostedRuntime(AgentCoreTarget):

@@ -26,8 +26,8 @@ class HttpTarget(Endpoint):
     def __init__(self, spec: Http) -> None:
         super().__init__(spec)
         template = spec.template()
-        self._template = Template(DEFAULT_TEMPLATE if spec.payload_template is None else template)
-        self._paths = compile_paths(spec)
+        self.template = Template(DEFAULT_TEMPLATE if spec.payload_template is None else template)
+        self.paths = compile_paths(spec)
         self.session_headers = {name: value for name, value in spec.headers.items() if _SESSION in value}
         """The headers in which `{session_id}` is filled in."""
 
@@ -39,19 +39,16 @@ class HttpTarget(Endpoint):
             return self.base
         return URL(str(self.base).replace(quote(_SESSION), quote(session_id, safe="")), encoded=True)
 
-    async def play(self, request: TurnRequest, log: SessionLog) -> Settled:
-        headers = request.headers
-        if self.session_headers:
-            filled = {name: value.replace(_SESSION, log.session_id) for name, value in self.session_headers.items()}
-            headers = {**filled, **(headers or {})}
-        payload = self._template.fill(request.input, log)
-        with await self.request("POST", self.address(log.session_id), json=payload, headers=headers, log=log) as reply:
-            return await read_reply(reply, self._paths, log)
-
 
 class _Session(AgentSession):
     def __init__(self, target: HttpTarget, log: SessionLog) -> None:
         self._target, self._log = target, log
 
     async def run(self, request: TurnRequest) -> Settled:
-        return await self._target.play(request, self._log)
+        target, log, headers = self._target, self._log, request.headers
+        if target.session_headers:
+            filled = {name: value.replace(_SESSION, log.session_id) for name, value in target.session_headers.items()}
+            headers = {**filled, **(headers or {})}
+        url, payload = target.address(log.session_id), target.template.fill(request.input, log)
+        with await target.request("POST", url, json=payload, headers=headers, log=log) as reply:
+            return await read_reply(reply, target.paths, log)

@@ -1,7 +1,6 @@
 """Sends requests to a remote agent. A turn has side effects, so only what was surely not accepted is sent again."""
 
 import asyncio
-import ipaddress
 import sys
 from collections.abc import Awaitable, Callable
 from email.utils import mktime_tz, parsedate_tz
@@ -19,6 +18,7 @@ from sparring.core.errors import describe
 from sparring.targets.http_reply import Reply, broken_off
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.remote import Http
+from sparring.traffic.hosts import is_loopback
 
 CONNECT_ATTEMPTS = 5
 THROTTLED_ATTEMPTS = 8
@@ -30,13 +30,6 @@ _KEEP_ALIVE_SECONDS = 1.0
 
 Signer = Callable[[str, URL, CIMultiDict[str], bytes | None], Awaitable[None]]
 """Adds a signature to the headers, given the method, the URL, the headers and the body."""
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class _Response(aiohttp.ClientResponse):

@@ -14,6 +14,7 @@ from msgspec import UNSET, Struct
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.values import preview, snapshot
 from sparring.targets.protocol import Target
+from sparring.traffic.keys import without_placeholders
 
 PROTOCOLS = {
     "http": ("sparring.targets.http", "HttpTarget"),
@@ -108,7 +109,7 @@ class Http(Struct, frozen=True):
     def token(self) -> str | None:
         """The bearer token, if one was asked for."""
         name = self.bearer_token_env
-        token = self.bearer_token if name is None else os.environ.get(name, "")
+        token = self.bearer_token if name is None else without_placeholders(os.environ).get(name, "")
         if token is not None and not token.strip():
             raise UsageError(
                 "The bearer token is empty."

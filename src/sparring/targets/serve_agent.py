@@ -13,10 +13,10 @@ from yarl import URL
 
 from sparring.core.errors import UsageError
 from sparring.core.log import SessionLog
-from sparring.targets.http_client import is_loopback
 from sparring.targets.protocol import AgentSession, Settled, TurnFailed, TurnRequest
 from sparring.targets.remote import Http, public_url
 from sparring.targets.serve import Server, free_port, listening
+from sparring.traffic.hosts import is_loopback
 from sparring.traffic.keys import without_placeholders
 
 if TYPE_CHECKING:
