@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import resource
+import socket
 from email.utils import formatdate
 from time import monotonic, time
 
@@ -18,7 +19,6 @@ from sparring.core.log import SessionLog
 from sparring.targets import http_client
 from sparring.targets.http_payload import Template
 from sparring.targets.remote import Http, parse_headers, remote_target
-from sparring.targets.serve import free_port
 from sparring.traffic.keys import PLACEHOLDER
 from tests.remote.harness import Conversation, answering, failure, output, play, started
 
@@ -241,21 +241,30 @@ def test_a_wait_past_the_evals_timeout_isnt_begun(serve):
         PLACE.reset(token)
 
 
-def test_a_refused_connection_is_retried(serve):
-    port = free_port()
+@pytest.fixture
+def refusing():
+    """A socket of our own that is bound and doesn't listen."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound
+
+
+def test_a_refused_connection_is_retried(serve, refusing):
+    port = refusing.getsockname()[1]
 
     async def converse():
         async with started(f"http://127.0.0.1:{port}") as target:
             turn = asyncio.create_task(Conversation(target).send("a"))
             await asyncio.sleep(0.05)
+            refusing.close()
             return serve(OK, port), await turn
 
     server, facts = asyncio.run(converse())
     assert (output(facts), len(server.seen)) == ("ok", 1)
 
 
-def test_an_agent_that_isnt_running(quick_retries):
-    found = failure(play(f"http://127.0.0.1:{free_port()}/?key={TOKEN}"))
+def test_an_agent_that_isnt_running(quick_retries, refusing):
+    found = failure(play(f"http://127.0.0.1:{refusing.getsockname()[1]}/?key={TOKEN}"))
     assert found.code == "unreachable"
     assert "Is the agent running?" in found.message
     assert TOKEN not in found.message

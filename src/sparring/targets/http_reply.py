@@ -136,6 +136,8 @@ def broken_off(error: Exception, spec: Http, when: str) -> TurnFailed:
     """The failure of a request that the agent may have acted on, and that is therefore never sent again."""
     if isinstance(error, TimeoutError):
         return TurnFailed("stalled", f"The agent was silent for {spec.read_timeout:g} s {when}.")
+    if isinstance(error, aiohttp.ClientPayloadError) and "not completed" in str(error):
+        return TurnFailed("connection_lost", f"The connection to the agent broke {when}.")
     # Some of aiohttp's errors quote the request, with its URL and headers.
     cause = error.message if isinstance(error, aiohttp.ClientResponseError) else describe(error)
     return TurnFailed("connection_lost", f"The connection to the agent broke {when}: {cause}")

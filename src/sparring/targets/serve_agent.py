@@ -146,7 +146,7 @@ class _WatchedSession(AgentSession):
 
 async def _explained(failure: TurnFailed, server: Server) -> TurnFailed:
     """Adds the server's log where the cause is likely to be in it."""
-    if failure.code in _LIKE_A_CRASH:
+    if failure.code in _LIKE_A_CRASH or server.dead:
         if obituary := await server.obituary(0.5):
             return TurnFailed("server_died", f"{failure}\n{obituary}")
     elif failure.code == "http_500":
