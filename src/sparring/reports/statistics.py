@@ -12,7 +12,7 @@ from sparring.stats.intervals import Estimate, pass_rate
 from sparring.stats.reliability import Reliability, reliability
 from sparring.store.run_file import RunFile
 from sparring.store.schema import TrialRow
-from sparring.store.tallies import Tally, tallies, was_cut_short
+from sparring.store.tallies import Tally, is_unpriced, tallies, was_cut_short
 
 _LISTED = 50
 _MOST_MISSED = 10
@@ -24,7 +24,7 @@ class EvalRate(Struct, frozen=True, gc=False):
     graded: int
     planned: int
     pass_rate: Estimate | None
-    """None if an early stop ended its trials."""
+    """None where the run's figures are withheld. Even an eval that ran in full then did so because of how it went."""
 
     @property
     def flaky(self) -> bool:
@@ -69,7 +69,7 @@ class Statistics(Struct, kw_only=True):
     single_samples: int
     """Scripted and replayed evals."""
     withheld: str | None
-    """Why the suite's rates, means and percentiles are left out."""
+    """Why rates, means and percentiles are left out."""
     evals: list[EvalRate]
     """Those with more than one trial planned."""
     flaky: list[str]
@@ -85,7 +85,8 @@ class Statistics(Struct, kw_only=True):
 
 
 class _Sums:
-    def __init__(self) -> None:
+    def __init__(self, fair: bool) -> None:
+        self._fair = fair
         self.evals_by_tally: Counter[tuple[int, int]] = Counter()
         self.rates: list[EvalRate] = []
         self.missed_trials: Counter[str] = Counter()
@@ -115,7 +116,7 @@ class _Sums:
             self.evals_by_tally[tally.passes, graded] += 1
             self.single_samples += not tally.live
             if tally.planned > 1:
-                rate = None if tally.ran < tally.planned else pass_rate(tally.passes, graded)
+                rate = pass_rate(tally.passes, graded) if self._fair else None
                 self.rates.append(EvalRate(tally.id, tally.passes, graded, tally.planned, rate))
 
     def _add_trial(self, trial: TrialRow) -> None:
@@ -126,7 +127,7 @@ class _Sums:
             self.input_tokens += trial.input_tokens
             self.output_tokens += trial.output_tokens
             self.cost += trial.cost or 0.0
-            self.unpriced += trial.cost is None
+            self.unpriced += is_unpriced(trial)
         if trial.grader_tokens:
             self.grader_tokens += trial.grader_tokens
             self.grader_cost += trial.grader_cost or 0.0
@@ -134,10 +135,10 @@ class _Sums:
 
 
 def measure(run: RunFile) -> Statistics:
-    sums = _Sums()
+    withheld = _bias(run)
+    sums = _Sums(fair=not withheld)
     for tally in tallies(run, run.info.strict):
         sums.add_eval(tally)
-    withheld = _bias(run)
 
     def amount(total: float, unknown: int = 0) -> Amount | None:
         """A total of zero means that nothing was seen, as with an agent whose model calls are out of sight."""
@@ -153,7 +154,7 @@ def measure(run: RunFile) -> Statistics:
         graded=sums.graded,
         planned=sums.planned if run.finished else None,
         graded_evals=sums.evals_by_tally.total(),
-        planned_evals=sums.evals if run.finished else getattr(run.info, "selected", None),
+        planned_evals=sums.evals if run.finished else run.info.selected,
         single_samples=sums.single_samples,
         withheld=withheld,
         evals=sums.rates,
@@ -171,9 +172,9 @@ def measure(run: RunFile) -> Statistics:
 
 def _bias(run: RunFile) -> str | None:
     if not run.finished:
-        return "The run is unfinished, and the trials so far are no fair sample."
+        return "An unfinished run is no fair sample."
     if was_cut_short(run):
-        return "--early-stop chose which trials to run by how the earlier ones went."
+        return "Trials that --early-stop chose are no fair sample."
     return None
 
 
@@ -207,7 +208,7 @@ def _out_of(count: int, planned: int | None, noun: str = "eval") -> str:
 
 def _suite_lines(stats: Statistics) -> Iterator[str]:
     if stats.withheld:
-        yield f"Rates, means and percentiles would be biased, and are left out. {stats.withheld}"
+        yield f"{stats.withheld} Rates, means and percentiles are left out."
     if stats.by_k:
         yield f"{'k':>4}  {'pass@k (95% interval)':<26}pass^k"
     for figure in stats.by_k:
@@ -218,11 +219,11 @@ def _suite_lines(stats: Statistics) -> Iterator[str]:
 
 def _eval_lines(stats: Statistics) -> Iterator[str]:
     if stats.evals:
-        yield f"Pass rates, lowest first ({len(stats.flaky):,} flaky):"
+        yield f"Evals, worst first ({len(stats.flaky):,} flaky):"
     for rate in nsmallest(_LISTED, stats.evals, key=lambda rate: rate.passes / rate.graded):
-        figure = percent(rate.pass_rate) if rate.pass_rate else "stopped early"
+        figure = percent(rate.pass_rate).ljust(26) if rate.pass_rate else ""
         counts = f"{rate.passes} passed, {rate.graded} of {rate.planned} graded"
-        yield f"  {figure:<26}{counts:<28}{one_line(rate.id)}{'  (flaky)' * rate.flaky}"
+        yield f"  {figure}{counts:<28}{one_line(rate.id)}{'  (flaky)' * rate.flaky}"
     if len(stats.evals) > _LISTED:
         yield f"  and {len(stats.evals) - _LISTED:,} more, which --json lists"
 
@@ -239,11 +240,11 @@ def _usage_lines(stats: Statistics) -> Iterator[str]:
         cuts = f"p50 {latency.p50:.2f} s, p90 {latency.p90:.2f} s, p99 {latency.p99:.2f} s"
         yield f"Latency: {cuts} ({_out_of(latency.trials, stats.planned, 'trial')})"
     for name, amount, show in (
-        ("Model calls", stats.model_calls, _number),
-        ("Input tokens", stats.input_tokens, _number),
-        ("Output tokens", stats.output_tokens, _number),
+        ("Model calls", stats.model_calls, number),
+        ("Input tokens", stats.input_tokens, number),
+        ("Output tokens", stats.output_tokens, number),
         ("Cost", stats.cost, dollars),
-        ("Judge and simulator tokens", stats.grader_tokens, _number),
+        ("Judge and simulator tokens", stats.grader_tokens, number),
         ("Judge and simulator cost", stats.grader_cost, dollars),
     ):
         if amount:
@@ -251,5 +252,5 @@ def _usage_lines(stats: Statistics) -> Iterator[str]:
             yield f"{name}: {show(amount.total)}{mean} ({_out_of(amount.trials, stats.planned, 'trial')})"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")

@@ -33,8 +33,6 @@ class Tally(Struct, gc=False):
     trials: list[TrialRow]
     """Those that were graded, which leaves out only skipped ones. An error is a failure."""
     passes: int
-    ran: int
-    """Skipped trials too."""
     verdict: Verdict | None
     """None, like `planned`, for an eval that the run didn't finish."""
     planned: int | None
@@ -47,7 +45,7 @@ def tallies(run: RunFile, strict: bool, order: Literal["position", "id"] = "posi
         trials = [TrialRow._make(row[:-3]) for row in rows]
         graded = [trial for trial in trials if trial.verdict != "skipped"]
         passes = sum([is_pass(trial.verdict, strict) for trial in graded])
-        yield Tally(trials[0].id, trials[0].mode == "live", graded, passes, len(trials), *rows[0][-3:])
+        yield Tally(trials[0].id, trials[0].mode == "live", graded, passes, *rows[0][-3:])
 
 
 def was_cut_short(run: RunFile) -> bool:

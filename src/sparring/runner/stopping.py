@@ -1,0 +1,135 @@
+"""When a run may stop spending: `--early-stop`, `--max-cost` and `--max-tokens`."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sparring.core.records import NO_USAGE, Usage
+from sparring.core.results import Result
+from sparring.core.verdicts import broke_must_hold, meets
+from sparring.stats.sequential import SequentialTest, round_ending_at
+from sparring.store.run_file import RunFile
+from sparring.store.tallies import is_pass, tallies
+from sparring.traffic.run import RunMode
+
+REGRESSED = "--early-stop ended the run: it had already shown a regression from the baseline."
+
+
+class Budget(Struct):
+    """What one command may spend on the agent, the judge and the simulated user together."""
+
+    max_cost: float | None
+    max_tokens: int | None
+    mode: RunMode
+    spent: Usage = NO_USAGE
+
+    def add(self, result: Result) -> None:
+        """Scripted and replayed answers are free."""
+        if result.mode == "live":
+            self.spent += result.usage
+        if self.mode != "replay" and (result.mode != "replayed" or self.mode == "record"):
+            self.spent += (result.judge_usage or NO_USAGE) + (result.simulator_usage or NO_USAGE)
+
+    def reason(self) -> str | None:
+        """Spending that can't be measured ends the run too, since the limit would otherwise not hold."""
+        spent = self.spent
+        if self.max_tokens and spent.total_tokens >= self.max_tokens:
+            return f"--max-tokens {self.max_tokens} was reached, with {spent.total_tokens:,} used."
+        if self.max_cost and spent.cost is not None and spent.cost >= self.max_cost:
+            return f"--max-cost {self.max_cost:g} was reached, with ${spent.cost:.6g} spent."
+        if spent.uncounted:
+            return (
+                "A model answered with no token count, so no budget can be kept."
+                ' A streamed OpenAI call needs stream_options={"include_usage": True}.'
+            )
+        if self.max_cost and spent.counted and spent.cost is None:
+            return "A model's price is unknown, so --max-cost can't be kept. Use --max-tokens."
+        return None
+
+
+class Watch:
+    """Feeds a run's live trials to the sequential test, each against the baseline's trials of the same eval.
+
+    It takes them in the order that they started. Failures often finish sooner, and would otherwise come in a streak.
+    """
+
+    def __init__(self, baseline: RunFile, strict: bool, trials: int | None, selected: int | None) -> None:
+        self._strict = strict
+        self._base: dict[str, bytes] = {}
+        rounds = 0
+        for tally in tallies(baseline, strict):
+            if tally.trials:
+                self._base[tally.id] = bytes(is_pass(trial.verdict, strict) for trial in tally.trials)
+                rounds += min(len(tally.trials), trials or len(tally.trials)) * tally.live
+        if selected and selected < len(self._base):
+            rounds = rounds * selected // len(self._base)
+        self.test = SequentialTest(rounds)
+        self._planned: OrderedDict[tuple[str, int], int] = OrderedDict()
+        self._outcomes: dict[tuple[str, int], bool | None] = {}
+        self._open_rounds: dict[str, list[bool]] = {}
+
+    def started(self, eval_id: str, trial: int, planned: int) -> None:
+        if eval_id in self._base:
+            self._planned[eval_id, trial] = planned
+
+    def finished(self, result: Result) -> None:
+        if result.id not in self._base:
+            return
+        counts = result.mode == "live" and result.verdict != "skipped"
+        self._outcomes[result.id, result.trial] = is_pass(result.verdict, self._strict) if counts else None
+        while self._planned and next(iter(self._planned)) in self._outcomes:
+            (eval_id, trial), planned = self._planned.popitem(last=False)
+            self._take(eval_id, trial, planned, self._outcomes.pop((eval_id, trial)))
+
+    def _take(self, eval_id: str, trial: int, planned: int, passed: bool | None) -> None:
+        if passed is not None:
+            self._open_rounds.setdefault(eval_id, []).append(passed)
+        base = self._base[eval_id]
+        span = round_ending_at(trial, planned, len(base))
+        if span and (new := self._open_rounds.pop(eval_id, None)):
+            self.test.add(base[span], new)
+
+
+class Stopping(Struct):
+    """The scheduler's `StoppingRule`."""
+
+    budget: Budget | None
+    watch: Watch | None
+    one_trial_at_a_time: bool
+    """Whether an eval ends once its verdict is settled. Trials that were all in flight by then would save nothing."""
+    reason: str | None = None
+
+    def started(self, eval_id: str, trial: int, planned: int) -> None:
+        if self.watch:
+            self.watch.started(eval_id, trial, planned)
+
+    def finished(self, result: Result) -> None:
+        if self.budget:
+            self.budget.add(result)
+            self.reason = self.budget.reason()
+        if self.watch:
+            self.watch.finished(result)
+            if self.watch.test.regressed:
+                self.reason = REGRESSED
+
+    def settled(self, results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
+        return self.one_trial_at_a_time and is_settled(results, planned, min_pass_rate)
+
+    def notes(self) -> list[str]:
+        if self.budget and self.budget.mode != "replay" and not self.budget.spent.counted:
+            return ["No live model usage was seen, so the budget limited nothing."]
+        return []
+
+
+def is_settled(results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
+    """Whether the remaining trials can't change the eval's verdict, however they go."""
+    verdicts = [result.verdict for result in results]
+    most = planned - verdicts.count("skipped")
+    if not meets(most - verdicts.count("failed"), most, min_pass_rate) or any(map(broke_must_hold, results)):
+        return True
+    if any(assertion.must_hold for result in results for assertion in result.assertions):
+        return False  # the next trial could break it
+    passed, scored, left = verdicts.count("passed"), verdicts.count("scored"), planned - len(results)
+    sure_to_be_scored = meets(passed + scored, most, min_pass_rate) and not meets(passed + left, most, min_pass_rate)
+    return meets(passed, most, min_pass_rate) or sure_to_be_scored
