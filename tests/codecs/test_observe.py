@@ -216,10 +216,10 @@ def test_a_result_that_is_flagged_as_an_error_is_not_completed(seen):
     assert [(call.status, call.error) for call in seen.log.facts.tool_calls] == [("failed", "Down")]
 
 
-def test_hosted_calls_count_and_half_written_ones_do_not(seen):
+def test_hosted_calls_count_and_so_do_half_written_ones(seen):
     hosted = [ToolRequest("w", "web_search", {"query": "q"})]
     seen.call([USER], ("1", "a", {"n": 1}), ("2", "a", '{"n"', True), server_calls=hosted, outcome="cut", error="Cut")
-    assert seen.calls == [({"query": "q"}, "completed", None), ({"n": 1}, "pending", None)]
+    assert seen.calls == [({"query": "q"}, "completed", None), ({"n": 1}, "pending", None), ('{"n"', "pending", None)]
     assert seen.data("model.call")[0]["error"] == "Cut"
 
 

@@ -1,6 +1,5 @@
 """Turns model calls into events, so that an agent's tool calls can be checked with no instrumentation."""
 
-from threading import Lock
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from sparring.traffic.codecs.calls import read_item, read_system
 from sparring.traffic.codecs.reading import parsed
 from sparring.traffic.codecs.records import Json
 from sparring.traffic.open_calls import OpenCalls
+from sparring.traffic.prefixes import shared_start
 from sparring.traffic.prices import cost_of
 
 
@@ -29,11 +29,10 @@ class _Sent(Struct, gc=False):
 
 
 class _Session:
-    """What one session's traffic has shown so far."""
+    """What one session's traffic has shown so far. The log's lock guards it."""
 
     def __init__(self, log: SessionLog) -> None:
         self.log = log
-        self.lock = Lock()
         self.system: list[Message] = []
         self.tools: list[Json] = []
         self.open_calls = OpenCalls()
@@ -69,13 +68,6 @@ class _Session:
             self.log.tool_settled(log_id, "completed", output, inferred=True)
 
 
-def shared_start(items: list[Any], before: list[Any]) -> int:
-    """The length of the common start of two lists."""
-    if items[: len(before)] == before:
-        return len(before)
-    return next((index for index, (a, b) in enumerate(zip(items, before, strict=False)) if a != b), len(items))
-
-
 class Observed:
     """One model call, from the moment that its request is sent."""
 
@@ -84,7 +76,7 @@ class Observed:
     def __init__(self, session: _Session, request: ModelRequest, owner: str | None, url: str) -> None:
         self._session, self._request, self._owner, self._url = session, request, owner, url
         self._data: Json = {"model": request.model, "format": request.codec.name, "stream": request.stream}
-        with session.lock:
+        with session.log.lock:
             if request.embedding:
                 self._sent = _Sent()
                 self._data |= {"messages": [], "tools": []}
@@ -102,13 +94,12 @@ class Observed:
             log.reasoning(reply.reasoning, owner=owner)
         for call in reply.server_calls:
             log.tool_settled(self._requested(call, call.id), "completed", inferred=True)
+        # Those in a cut response count too, as some SDKs close broken JSON themselves and go on.
         for call in reply.tool_calls:
-            # A response that broke off inside a call's arguments never finished asking for it.
-            if reply.outcome == "complete" or (call.input and not call.malformed):
-                with session.lock:
-                    # The log tells open calls apart by id alone, so it makes one up where the provider's is taken.
-                    log_id = self._requested(call, None if session.open_calls.has_id(call.id) else call.id)
-                    session.open_calls.add(call, log_id, owner, self._sent.messages)
+            with log.lock:
+                # The log tells open calls apart by id alone, so it makes one up where the provider's is taken.
+                log_id = self._requested(call, None if session.open_calls.has_id(call.id) else call.id)
+                session.open_calls.add(call, log_id, owner, self._sent.messages)
 
     def _requested(self, call: ToolRequest, id: str | None) -> str:
         log = self._session.log

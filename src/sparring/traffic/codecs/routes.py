@@ -22,6 +22,8 @@ def _route(path: str, codec: Codec, *shapes: str) -> _Route:
     return _Route(re.compile(f"{path}/?$"), codec, tuple(set(shape.split()) for shape in shapes))
 
 
+_LONGEST_ENDING = 2100  # a Bedrock model id has up to 2,048 characters
+
 _AZURE = r"(?:/deployments/(?P<model>[^/]+))?"
 _GOOGLE = r"/(?P<model>[^/:]+):"
 _BEDROCK = r"/model/(?P<model>.+)/"
@@ -44,7 +46,7 @@ _ROUTES = (
 
 def _matches(method: str, path: str) -> Iterator[tuple[_Route, re.Match[str]]]:
     if method.upper() == "POST":
-        plain = unquote(re.split("[?#]", path, maxsplit=1)[0])
+        plain = unquote(re.split("[?#]", path, maxsplit=1)[0])[-_LONGEST_ENDING:]
         yield from ((route, found) for route in _ROUTES if (found := route.path.search(plain)))
 
 
