@@ -1,0 +1,94 @@
+"""`sparring recordings`: what is recorded, with which model and when, and what belongs to no eval."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from sparring.api.options import RunOptions
+from sparring.api.project import Suite, opened
+from sparring.core.errors import DataError, UsageError
+from sparring.reports.text import one_line, plural
+from sparring.traffic.recordings.shelf import Shelf
+
+
+class Listed(Struct, kw_only=True):
+    path: str
+    orphan: bool
+    pruned: bool = False
+    eval: str | None = None
+    target: str | None = None
+    models: list[str] = []
+    """The agent's come first."""
+    calls: int = 0
+    recorded_at: datetime | None = None
+    passed: int | None = None
+    trials: int | None = None
+    error: str | None = None
+    """Why it can't be read."""
+
+
+def recordings(folder: str | None = None, env_file: str | None = None, prune: bool = False) -> list[Listed]:
+    """Imports the eval files, since only they say which evals there are. If one is broken, nothing is pruned."""
+    with opened(RunOptions(recordings=folder, env_file=env_file, replay=True), Suite()) as project:
+        shelf = project.traffic.shelf
+        if not shelf.files:
+            return []
+        for case in project.load()[1]:
+            if case.error:
+                raise UsageError(str(case.error))
+            project.traffic.claim(case.id)
+    orphans = set(shelf.unclaimed())
+    listed = [_listed(shelf, file, file in orphans) for file in sorted(shelf.files)]
+    for file, entry in zip(sorted(shelf.files), listed, strict=True):
+        if prune and entry.orphan:
+            shelf.remove(file)
+            entry.pruned = True
+    return listed
+
+
+def _listed(shelf: Shelf, file: str, orphan: bool) -> Listed:
+    try:
+        recording = shelf.read(file)
+    except DataError as error:
+        return Listed(path=shelf.shown(file), orphan=orphan, error=str(error))
+    calls = [call for part in recording.calls.values() for call in part]
+    return Listed(
+        path=shelf.shown(file),
+        orphan=orphan,
+        eval=recording.eval,
+        target=recording.target,
+        models=list(dict.fromkeys(call.request.model for call in calls if call.request.model)),
+        calls=len(calls),
+        recorded_at=datetime.fromisoformat(recording.recorded_at),
+        passed=recording.passed,
+        trials=recording.trials,
+    )
+
+
+def lines(listed: list[Listed]) -> list[str]:
+    if not listed:
+        return ["There are no recordings. Make them with `sparring run --record`."]
+    names = [one_line(_name(entry)) for entry in listed]
+    width = min(max(map(len, names)), 60)
+    rows = [f"{name:<{width}}  {one_line(_about(entry))}" for name, entry in zip(names, listed, strict=True)]
+    orphans, pruned = sum(entry.orphan for entry in listed), sum(entry.pruned for entry in listed)
+    last = plural(len(listed) - pruned, "recording")
+    if pruned:
+        last += f"; pruned {plural(pruned, 'orphan')}"
+    elif orphans:
+        last += f", of which {orphans} with no eval: `sparring recordings --prune` deletes those"
+    return [*rows, last + "."]
+
+
+def _name(entry: Listed) -> str:
+    return f"{entry.eval} ({entry.target})" if entry.target else entry.eval or entry.path
+
+
+def _about(entry: Listed) -> str:
+    state = "pruned  " if entry.pruned else "ORPHAN  " if entry.orphan else ""
+    if entry.recorded_at is None:
+        return f"{state}{entry.error}"
+    days = (datetime.now(UTC) - entry.recorded_at.astimezone(UTC)).days
+    age = f"{plural(days, 'day')} old" if days > 0 else "today"
+    trials = f"  passed {entry.passed} of {entry.trials} trials" if entry.trials != 1 else ""
+    return f"{state}{age:<12}  {plural(entry.calls, 'call'):<9}  {', '.join(entry.models)}{trials}"

@@ -1,0 +1,70 @@
+"""Decides what becomes of one HTTP request. Every hook, and the proxy, asks here."""
+
+from threading import Lock
+from urllib.parse import SplitResult, urlsplit
+
+from sparring.core.ambient import Place
+from sparring.traffic.answers import Answer, Dropped, Request, Tap, refused
+from sparring.traffic.codecs import ModelRequest, recognise
+from sparring.traffic.guard import address, host_refusal, other_model_call, stray_refusal
+from sparring.traffic.hosts import is_loopback, is_telemetry
+from sparring.traffic.recordings.records import Part
+from sparring.traffic.take import Take
+from sparring.traffic.trial_calls import Sent, TrialCalls
+
+__all__ = ["Answer", "Dropped", "Request", "Tap", "route"]
+
+_FIRST_CALL = Lock()
+
+
+def route(request: Request, place: Place | None) -> Answer | Tap | None:
+    """An `Answer` is handed back with nothing sent. With a `Tap` or None the request is sent, and a tap is fed."""
+    url = urlsplit(request.url)
+    if place and place.role == "target":
+        return _plain(request, url, None)
+    path = f"{url.path}?{url.query}" if url.query else url.path
+    model = recognise(request.method, path, request.body) if request.body else None
+    take: Take | None = place.trial.traffic if place else None
+    if model is None and not _is_other_model_call(request, url, take):
+        if place and take and not take.ended and place.role in ("agent", "eval") and _is_recorded(url, take):
+            return _calls(take).answer(Sent(request, place, "tools", None, request.url))
+        return _plain(request, url, place)
+    if place is None or take is None or take.ended:
+        reason = stray_refusal(place) or request.missing_key()
+        return refused(reason, model) if reason else None
+    return _calls(take).answer(Sent(request, place, _part(place, model), model, path))
+
+
+def _is_other_model_call(request: Request, url: SplitResult, take: Take | None) -> bool:
+    if take and take.setup.hosts.names(*address(url)):
+        return False
+    return other_model_call(request.method, url, request.body)
+
+
+def _is_recorded(url: SplitResult, take: Take) -> bool:
+    return take.setup.hosts.records(*address(url))
+
+
+def _part(place: Place, model: ModelRequest | None) -> Part:
+    assert place.role != "target"
+    return "tools" if place.role == "agent" and (model is None or model.embedding) else place.role
+
+
+def _plain(request: Request, url: SplitResult, place: Place | None) -> Answer | None:
+    host, port = address(url)
+    if is_loopback(host):
+        return None
+    reason = host_refusal(place, host, port, url.path) or request.missing_key()
+    if reason is None:
+        return None
+    if is_telemetry(host, url.path):  # dropped, since an exporter would retry a refusal and complain of it
+        return Answer(200, {"content-type": "application/json"}, b"{}")
+    if place and place.trial.traffic and request.missing_key():
+        place.trial.traffic.fail("agent", reason)
+    return refused(reason, None)
+
+
+def _calls(take: Take) -> TrialCalls:
+    with _FIRST_CALL:
+        take.calls = take.calls or TrialCalls(take)
+        return take.calls

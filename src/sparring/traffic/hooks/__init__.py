@@ -1,0 +1,102 @@
+"""Puts Sparring between the agent and the network, and takes it out again.
+
+An HTTP library is patched only once something else has imported it, so a run pays for none that its agent doesn't use.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from sparring.core.ambient import carried_into_threads
+from sparring.traffic.hooks import branches, sockets
+from sparring.traffic.hooks.patches import Patches
+
+# Each library, and the module here that patches it.
+_HOOKS = {
+    "httpx2": "httpx",
+    "httpx": "httpx",
+    "aiohttp": "aiohttp",
+    "urllib3": "urllib3",
+    "botocore.credentials": "botocore",
+}
+
+
+class _Installation:
+    """Shared by the runs of one process, which may overlap and end in any order."""
+
+    lock = threading.Lock()
+    users = 0
+    undo = ExitStack()
+
+
+@contextmanager
+def intercepting() -> Iterator[None]:
+    with _Installation.lock:
+        if not _Installation.users:
+            _Installation.undo = _install()
+        _Installation.users += 1
+    try:
+        yield
+    finally:
+        with _Installation.lock:
+            _Installation.users -= 1
+            if not _Installation.users:
+                _Installation.undo.close()
+
+
+def _install() -> ExitStack:
+    with ExitStack() as undo:
+        undo.enter_context(carried_into_threads())
+        patches = Patches()
+        undo.callback(patches.undo)
+        branches.install(patches)
+        sockets.install(patches)
+        watcher = _ImportWatcher(patches)
+        sys.meta_path.insert(0, watcher)
+        undo.callback(sys.meta_path.remove, watcher)
+        for name in _HOOKS.keys() & sys.modules.keys():
+            watcher.hook(name, sys.modules[name])
+        return undo.pop_all()
+
+
+class _ImportWatcher:
+    """An import finder that finds nothing itself: it has a library patched as soon as it is loaded."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._finding: set[str] = set()
+
+    def hook(self, name: str, library: ModuleType | None) -> None:
+        if library is not None:
+            import_module(f"{__name__}.{_HOOKS[name]}").install(library, self._patches)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _HOOKS or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            spec = find_spec(name)
+        finally:
+            self._finding.discard(name)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, lambda library: self.hook(name, library))  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any, loaded: Callable[[ModuleType], None]) -> None:
+        self._loader, self._loaded = loader, loaded
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._loaded(module)

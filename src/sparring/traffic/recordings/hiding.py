@@ -1,0 +1,187 @@
+"""Takes secrets and volatile values out of a request, so that what is left can be stored and matched."""
+
+import re
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+
+from sparring.core.errors import TrialError
+from sparring.core.secrets import REDACTED, Redactor
+from sparring.traffic.answers import Request
+from sparring.traffic.codecs import ModelRequest
+from sparring.traffic.codecs.reading import parsed
+from sparring.traffic.prefixes import shared_start
+from sparring.traffic.recordings.records import Asked
+
+MASKED = "[masked]"
+
+_CREDENTIAL = (
+    r"(?:x-(?:goog-)?)?api[-_]?key|(?:proxy-)?authorization(?:_token)?|(?:access|refresh|id|auth)_?token"
+    r"|client_secret|password|x-amz-(?:security-token|credential|signature)"
+)
+CREDENTIAL_NAME = re.compile(_CREDENTIAL, re.I)
+_PARAMETER = re.compile(rf"(?:^|[?&])(?:{_CREDENTIAL}|key|token|secret|sig|signature|appid)=([^&#]+)", re.I)
+_SHORTEST_KEY = 16  # a dummy key such as "ollama" would be blanked out of ordinary text
+
+# What SDKs and frameworks make up afresh on every run.
+_NOISY_KEYS = frozenset({"prompt_cache_key"})
+_NOISY_IDS = re.compile(r"pyd_ai_[0-9a-f]{32}|(?:lc_run--|lc_|adk-)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+_RULES_OF_OURS = [(re.compile(r"\[redacted\]"), REDACTED), (re.compile(r"\[masked\]"), MASKED), (_NOISY_IDS, MASKED)]
+
+
+def credentials(request: Request) -> list[str]:
+    """The keys that a request is sent with, which may be in no environment variable."""
+    values = [value.rpartition(" ")[2] for name, value in request.headers.items() if CREDENTIAL_NAME.fullmatch(name)]
+    if "authorization" in request.headers and request.headers["authorization"].startswith("AWS4-"):
+        values = [value for value in values if not value.startswith("Signature=")]  # new for every request
+    values += _PARAMETER.findall(request.url.partition("?")[2])
+    return [value for value in values if len(value) >= _SHORTEST_KEY]
+
+
+class Span(Struct, frozen=True, gc=False):
+    start: int
+    end: int
+    mark: str
+
+
+class Hidden(Struct, frozen=True, gc=False):
+    asked: Asked
+    values: list[str]
+    """What each mark in `asked` stands for, in order. These are never stored."""
+
+
+class _Field(Struct, frozen=True, gc=False):
+    """One top-level field of the last request, item by item."""
+
+    raw: list[Any]
+    hidden: list[Any]
+    values: list[str]
+    ends: list[int]
+    """For each item, how many values it and those before it came to."""
+
+
+_NO_FIELD = _Field([], [], [], [])
+
+
+class Hider:
+    """Serves one trial. It remembers the last request, so a growing conversation is searched only where it is new."""
+
+    def __init__(self, redactor: Redactor, masks: Redactor) -> None:
+        self.redactor, self._masks = redactor, masks
+        self._rules: list[tuple[re.Pattern[str], str]] = []
+        self._last: dict[str, _Field] = {}
+
+    def request(self, request: Request, model: ModelRequest | None, where: str) -> Hidden:
+        url = urlsplit(where)
+        where = unquote(url._replace(netloc=url.netloc.rpartition("@")[2], fragment="").geturl())
+        line = f"{request.method} {_without_credentials(where)}"
+        if model:
+            return self.asked(Asked(model.codec.name, model.model, line, model.body))
+        return self.asked(Asked("http", None, line, _readable(request)))
+
+    def asked(self, asked: Asked) -> Hidden:
+        rules = [
+            *((pattern, REDACTED) for pattern in self.redactor.patterns),
+            *((pattern, MASKED) for pattern in self._masks.patterns),
+            *_RULES_OF_OURS,
+        ]
+        if rules != self._rules:
+            self._rules, self._last = rules, {}
+        values: list[str] = []
+        body = asked.body
+        if isinstance(body, dict) and asked.api != "http":
+            body = {key: self._field(key, value, values) for key, value in body.items() if key not in _NOISY_KEYS}
+        else:
+            body = self.data(body, values)
+        # Only a recorded host's URL is matched whole, so only its values are sure to be counted alike on every run.
+        url = self.text(asked.url, values if asked.api == "http" else [])
+        return Hidden(Asked(asked.api, asked.model and self.text(asked.model, []), url, body), values)
+
+    def _field(self, key: str, value: Any, values: list[str]) -> Any:
+        if not isinstance(value, list):
+            return self._member(key, value, values)
+        last = self._last.get(key, _NO_FIELD)
+        shared = shared_start(value, last.raw)
+        field = _Field(
+            value, last.hidden[:shared], last.values[: last.ends[shared - 1] if shared else 0], last.ends[:shared]
+        )
+        for item in value[shared:]:
+            field.hidden.append(self.data(item, field.values))
+            field.ends.append(len(field.values))
+        self._last[key] = field
+        values += field.values
+        return field.hidden
+
+    def data(self, data: Any, values: list[str]) -> Any:
+        """JSON data with marks in the place of what is hidden, which is added to `values`."""
+        if isinstance(data, str):
+            return self.text(data, values)
+        if isinstance(data, list):
+            return [self.data(item, values) for item in data]
+        if isinstance(data, dict):
+            hidden: dict[str, Any] = {}
+            for key, value in data.items():
+                name = self.text(key, values)
+                while name in hidden:  # two hidden keys must not become one
+                    name += "'"
+                hidden[name] = self._member(key, value, values)
+            return hidden
+        if type(data) in (int, float) and self.spans(str(data)):
+            return self.text(str(data), values)
+        return data
+
+    def _member(self, key: str, value: Any, values: list[str]) -> Any:
+        if isinstance(value, str) and CREDENTIAL_NAME.fullmatch(key):
+            values.append(value)
+            return REDACTED
+        return self.data(value, values)
+
+    def text(self, text: str, values: list[str]) -> str:
+        spans = self.spans(text)
+        values += [text[span.start : span.end] for span in spans]
+        return "".join(replaced(text, spans)) if spans else text
+
+    def spans(self, text: str) -> list[Span]:
+        """What is to be hidden, in order. Matches that overlap become one, which is redacted if either is."""
+        found = [(*match.span(), mark) for rule, mark in self._rules for match in rule.finditer(text) if match[0]]
+        spans: list[Span] = []
+        for start, end, mark in sorted(found):
+            if spans and start < spans[-1].end:
+                last = spans.pop()
+                start, end, mark = last.start, max(end, last.end), REDACTED if last.mark == REDACTED else mark
+            spans.append(Span(start, end, mark))
+        return spans
+
+
+def replaced(text: str, spans: list[Span]) -> Iterator[str]:
+    at = 0
+    for span in spans:
+        yield text[at : span.start] + span.mark
+        at = span.end
+    yield text[at:]
+
+
+def _without_credentials(query: str) -> str:
+    return _PARAMETER.sub(lambda found: found[0].removesuffix(found[1]) + REDACTED, query)
+
+
+def _readable(request: Request) -> Any:
+    """The body of a request that no codec reads: its JSON, its text, or else its hash."""
+    kind = next((value for name, value in request.headers.items() if name.lower() == "content-type"), "")
+    if request.body is None or kind.startswith("multipart/"):
+        raise TrialError(
+            "recording",
+            f"A {request.method} request to {urlsplit(request.url).hostname} has a streamed or multipart body, which "
+            "can't be recorded. Stub its tool, or name the host in Config(allow_hosts=[...]).",
+        )
+    try:
+        text = request.body.decode()
+    except UnicodeDecodeError:
+        return f"sha256:{sha256(request.body).hexdigest()}"
+    if kind.startswith("application/x-www-form-urlencoded"):
+        return _without_credentials(unquote(text))
+    return parsed(text) if text else None

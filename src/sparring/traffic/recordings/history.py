@@ -1,0 +1,139 @@
+"""Writes each request without what an earlier one already said, and long text line by line.
+
+    {"$same": 3}              as a top-level field's value: that field's value in call 3
+    {"$same": [3, 1, 8]}      as an item of a top-level list: items 1 to 8 of that list in call 3
+    {"$lines": ["a", "b"]}    anywhere: the text "a\\nb"
+
+An object of the user's that looks like one of these has its key written with one more `$`.
+"""
+
+import re
+from typing import Any
+
+from msgspec.json import encode
+
+_RESERVED = re.compile(r"\$+(same|lines)")
+_WORTH_A_REFERENCE = 60
+_LONG_TEXT = 80
+
+
+def shortened(bodies: list[Any]) -> list[Any]:
+    earlier = _Earlier(bodies)
+    return [
+        {key: earlier.shortened(number, key, value) for key, value in body.items()}
+        if isinstance(body, dict) and not _reserved_key(body)
+        else folded(body)
+        for number, body in enumerate(bodies, 1)
+    ]
+
+
+class _Earlier:
+    def __init__(self, bodies: list[Any]) -> None:
+        self._bodies = bodies
+        self._fields: dict[tuple[str, bytes], int] = {}
+        """The first call to have each value."""
+        self._items: dict[tuple[str, bytes], tuple[int, int]] = {}
+        """The latest call to have each item, and where. The latest has the most items to follow it."""
+
+    def shortened(self, number: int, key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return self._list(number, key, value)
+        text = encode(value)
+        first = self._fields.setdefault((key, text), number) if len(text) > _WORTH_A_REFERENCE else number
+        return folded(value) if first == number else {"$same": first}
+
+    def _list(self, number: int, key: str, items: list[Any]) -> list[Any]:
+        texts = list(map(encode, items))
+        written, at = [], 0
+        while at < len(items):
+            call, start = self._items.get((key, texts[at]), (0, 0))
+            count = self._length_of_match(texts, at, self._bodies[call - 1][key], start) if call else 0
+            if sum(map(len, texts[at : at + count])) > _WORTH_A_REFERENCE:
+                written.append({"$same": [call, start + 1, start + count]})
+                at += count
+            else:
+                written.append(folded(items[at]))
+                at += 1
+        self._items |= {(key, text): (number, index) for index, text in reversed(list(enumerate(texts)))}
+        return written
+
+    @staticmethod
+    def _length_of_match(texts: list[bytes], at: int, before: list[Any], start: int) -> int:
+        most = min(len(texts) - at, len(before) - start)
+        return next((count for count in range(most) if texts[at + count] != encode(before[start + count])), most)
+
+
+def expanded(written: list[Any]) -> list[Any]:
+    """Bodies share the items that they have in common, so nothing may change them."""
+    bodies: list[Any] = []
+    for body in written:
+        if isinstance(body, dict) and not _reserved_key(body):
+            bodies.append({key: _field(bodies, key, value) for key, value in body.items()})
+        else:
+            bodies.append(unfolded(body))
+    return bodies
+
+
+def _field(bodies: list[Any], key: str, value: Any) -> Any:
+    if _is_reference(value):
+        return _referred(bodies, key, value["$same"])
+    if not isinstance(value, list):
+        return unfolded(value)
+    items: list[Any] = []
+    for item in value:
+        if not _is_reference(item):
+            items.append(unfolded(item))
+            continue
+        match item["$same"]:
+            case [call, int(first), int(last)] if isinstance(
+                before := _referred(bodies, key, call), list
+            ) and 1 <= first <= last <= len(before):
+                items += before[first - 1 : last]
+            case other:
+                raise ValueError(f"call {len(bodies) + 1} refers to items of {key!r} that aren't there, {other}")
+    return items
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and "$same" in value
+
+
+def _referred(bodies: list[Any], key: str, call: Any) -> Any:
+    if (
+        type(call) is int
+        and 1 <= call <= len(bodies)
+        and isinstance(bodies[call - 1], dict)
+        and key in bodies[call - 1]
+    ):
+        return bodies[call - 1][key]
+    raise ValueError(f"call {len(bodies) + 1} refers to {key!r} in call {call}, which has none or isn't earlier")
+
+
+def _reserved_key(data: dict[str, Any]) -> str | None:
+    return key if len(data) == 1 and _RESERVED.fullmatch(key := next(iter(data))) else None
+
+
+def folded(data: Any) -> Any:
+    if isinstance(data, str):
+        return {"$lines": data.split("\n")} if len(data) > _LONG_TEXT and "\n" in data else data
+    if isinstance(data, list):
+        return list(map(folded, data))
+    if isinstance(data, dict):
+        prefix = "$" if _reserved_key(data) else ""
+        return {prefix + key: folded(value) for key, value in data.items()}
+    return data
+
+
+def unfolded(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(unfolded, data))
+    if not isinstance(data, dict):
+        return data
+    match _reserved_key(data):
+        case None:
+            return {key: unfolded(value) for key, value in data.items()}
+        case "$lines" if isinstance(lines := data["$lines"], list) and all(isinstance(line, str) for line in lines):
+            return "\n".join(lines)
+        case str(key) if key.startswith("$$"):
+            return {key[1:]: unfolded(data[key])}
+    raise ValueError(f"{next(iter(data))} is malformed or out of place")

@@ -1,0 +1,92 @@
+"""A run's model traffic: its mode and settings, its recordings, and the calls that belong to no eval."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Literal
+
+from sparring.core.errors import UsageError
+from sparring.core.secrets import Redactor
+from sparring.traffic.hooks import intercepting
+from sparring.traffic.hosts import Hosts
+from sparring.traffic.keys import placeholder_keys
+from sparring.traffic.recordings.shelf import Shelf
+from sparring.traffic.strays import Strays, watching
+from sparring.traffic.tape import Setup, Tape
+
+RunMode = Literal["auto", "replay", "record", "live"]
+
+_NAMED_AT_MOST = 20
+
+
+class Traffic:
+    def __init__(
+        self, recordings: Path, mode: RunMode = "auto", force: bool = False, redactor: Redactor | None = None
+    ) -> None:
+        self.mode = mode
+        self._setup = Setup(mode, force, Shelf(recordings), redactor or Redactor(), Redactor(), Hosts(), Strays(mode))
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Enter this after `.env` is loaded, and before any of the user's modules is imported."""
+        keys = nullcontext() if self.mode == "live" else placeholder_keys(self._setup.redactor)
+        with keys, watching(self._setup.strays), intercepting():
+            yield
+
+    def configure(
+        self,
+        allow_hosts: Sequence[str] = (),
+        record_hosts: Sequence[str] = (),
+        mask: Sequence[str | re.Pattern[str]] = (),
+        targets: Collection[str] = (),
+    ) -> None:
+        if isinstance(mask, str | re.Pattern) or not all(isinstance(rule, str | re.Pattern) for rule in mask):
+            raise UsageError(f"mask is a list of strings and compiled regexes, and this one is {mask!r}.")
+        self._setup.masks.add(mask)
+        self._setup.hosts = Hosts.checked(allow_hosts, record_hosts)
+        self._setup.shelf.targets = tuple(targets)
+
+    def for_eval(self, eval_id: str, target: str | None = None, use_script: bool = True) -> Tape:
+        return Tape(self._setup, eval_id, target, use_script, self._setup.shelf.claim(eval_id, target))
+
+    def claim(self, eval_id: str) -> None:
+        """Says that this eval exists, though it isn't run here."""
+        self._setup.shelf.claim(eval_id, None)
+
+    @property
+    def shelf(self) -> Shelf:
+        return self._setup.shelf
+
+    def problems(self, unfiltered: bool) -> list[str]:
+        """What fails the run as a whole. Ask once, when every eval has been concluded."""
+        problems = self._setup.strays.conclude()
+        orphans = self._setup.shelf.unclaimed() if unfiltered else []
+        if orphans:
+            problems.append(
+                f"These recordings belong to no eval:\n{_listed([self._setup.shelf.shown(name) for name in orphans])}\n"
+                "Remove them with: sparring recordings --prune"
+            )
+        return problems
+
+    def notes(self) -> list[str]:
+        """What the user should know, though it fails nothing."""
+        notes = [_tally(self._setup.tally)] if self._setup.tally else []
+        if self._setup.reached:
+            notes.append(
+                "A replay will refuse these hosts, which recorded evals reached. Name them in "
+                f"Config(record_hosts=[...]) or Config(allow_hosts=[...]):\n{_listed(sorted(self._setup.reached))}"
+            )
+        if self._setup.strays.unrecorded:
+            notes.append("A model was called on import or in setup. No recording holds that, so --replay refuses it.")
+        return notes
+
+
+def _tally(tally: Counter[str]) -> str:
+    return "Recordings: " + ", ".join(f"{count} {what}" for what, count in sorted(tally.items(), reverse=True)) + "."
+
+
+def _listed(names: list[str]) -> str:
+    more = [f"and {len(names) - _NAMED_AT_MOST:,} more"] if len(names) > _NAMED_AT_MOST else []
+    return "\n".join(f"  {name}" for name in names[:_NAMED_AT_MOST] + more)
