@@ -8,6 +8,8 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparring.core.errors import UsageError
+from sparring.core.stubs import Stub
 from sparring.targets import eve_stream
 from sparring.targets.protocol import Answer, TurnRequest
 from tests.eve_and_ag_ui.driving import driving, ndjson
@@ -205,6 +207,18 @@ def test_a_subagent_reached_again_after_the_cursor_shows_only_its_new_work():
     driver = asyncio.run(main())
     assert driver.calls == [("tool-2", "completed")]
     assert [(call.call_id, call.status) for call in driver.facts.subagent_calls] == [("2", "completed")]
+
+
+def test_a_stub_that_did_not_reach_a_subagent_fails_the_eval():
+    parent = [line(requested("1", "helper", "agent"), OPENED), line(settled("1")), ending()]
+
+    async def main():
+        async with driving(Replay(parent, child=[line(requested("1", "refund"), settled("1"))]), "eve") as driver:
+            driver.agent = driver.target.open(driver.log, {"refund": Stub("refund", ["a voucher"])})
+            await driver.send()
+
+    with pytest.raises(UsageError, match="helper ran the real refund"):
+        asyncio.run(main())
 
 
 def test_a_position_marker_moves_the_cursor():

@@ -75,7 +75,7 @@ class EveTarget(Endpoint):
     def attach(self, log: SessionLog, stubs: Mapping[str, Stub], session_id: str, start_index: int) -> AgentSession:
         session = self.session(log, stubs)
         session.attach(session_id, start_index)
-        return self._served.watch(session, log) if self._served else session
+        return self.watched(session, log)
 
     async def is_behind(self, state: Mapping[str, Any]) -> bool:
         stream = Stream(self, self.route(f"{session_path(state['session_id'])}/stream"))

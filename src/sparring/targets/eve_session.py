@@ -105,15 +105,20 @@ class EveSession(AgentSession):
     async def _finish(self, feed: Feed) -> None:
         """Checks the stubs, and reads on to the end of a cancel, which may have crossed the end of the turn."""
         if self._stubbed:
-            url = self._endpoint.route(f"{session_path(self._log.session_id)}/stubs")
-            with await self._endpoint.request("GET", url, headers=self._headers) as reply:
-                report = await reply.json()
-            if error := report.get("error"):
-                raise TrialError("eval", f"eve couldn't use a stub: {as_text(error)}")
+            await self._check_stubs()
         async with self._posting:
             pass
         if self._cancel_id:
             await self._confirm_cancel(feed)
+
+    async def _check_stubs(self) -> None:
+        self._paths.refuse_escapes(self._stubbed, self._log.tools.of_turn())
+        url = self._endpoint.route(f"{session_path(self._log.session_id)}/stubs")
+        with await self._endpoint.request("GET", url, headers=self._headers) as reply:
+            report = await reply.json()
+        with well_formed(report):
+            if error := report.get("error"):
+                raise TrialError("eval", f"eve couldn't use a stub: {as_text(error)}")
 
     async def _confirm_cancel(self, feed: Feed) -> None:
         await feed.follow(lambda: self._cancel_id in feed.facts.deliveries)

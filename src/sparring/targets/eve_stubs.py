@@ -1,10 +1,11 @@
 """An eval's stubs as eve's stub rules."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sparring.core.errors import UsageError, did_you_mean
+from sparring.core.records import ToolCall
 from sparring.core.stubs import Stub, is_exception
 from sparring.core.values import snapshot
 
@@ -43,6 +44,18 @@ class StubPaths:
         paths = [rule["tool"] for rule in rules if found and rule["id"] == found[1]]
         self._refused.update(paths)
         return bool(paths)
+
+    def refuse_escapes(self, stubs: Mapping[str, Stub], calls: Iterable[ToolCall]) -> None:
+        """Fails the eval if a subagent that no rule reached has run a stubbed tool for real."""
+        reached = {tuple(rule["tool"].split("/")[-2:]) for rule in self.rules(stubs)}
+        for call in calls:
+            ran = call.status in ("completed", "failed")
+            if ran and call.subagent and call.name in stubs and (call.subagent, call.name) not in reached:
+                raise UsageError(
+                    f"The subagent {call.subagent} ran the real {call.name}, as its stub didn't reach it. "
+                    f"Stub a local subagent's tool by its path, such as '{call.subagent}/{call.name}', "
+                    "and a remote agent as a whole."
+                )
 
 
 def _prefix(agent: Mapping[str, Any], subagents: Mapping[str, Any]) -> str:
