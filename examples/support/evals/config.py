@@ -1,0 +1,3 @@
+import sparring
+
+config = sparring.Config(target="support.agent:reply")

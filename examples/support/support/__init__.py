@@ -1,0 +1,1 @@
+"""A customer support agent for a small shop."""
