@@ -1,0 +1,34 @@
+"""What a run adds up to. It is stored when the run ends, so that a list of runs needn't scan each one."""
+
+from msgspec import Struct
+
+from sparring.core.summary import Counts
+from sparring.store.run_file import RunFile
+
+
+class Totals(Struct):
+    counts: Counts
+    trials: int
+    tokens: int
+    cost: float | None
+    """The agent's, the judge's and the simulated user's, like `tokens`. None if no call had a price."""
+    unpriced: bool
+    """Some calls are missing from `cost`."""
+
+
+_SUMS = """
+SELECT COUNT(*), TOTAL(input_tokens + output_tokens + grader_tokens), SUM(cost), SUM(grader_cost),
+    TOTAL(cost IS NULL AND input_tokens + output_tokens + model_calls OR grader_cost IS NULL AND grader_tokens)
+FROM trials
+"""
+
+
+def add_up(run: RunFile) -> Totals:
+    [(trials, tokens, *costs, unpriced)] = run.query(_SUMS)
+    known = [cost for cost in costs if cost is not None]
+    return Totals(run.counts(), trials, int(tokens), sum(known) if known else None, bool(unpriced))
+
+
+def totals(run: RunFile) -> Totals:
+    """A resumed run still holds the totals of its first part, but no exit code."""
+    return run.meta("totals", Totals) if run.info.exit_code is not None and run.has("totals") else add_up(run)
