@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from sparring.reports.comparison import Comparison, Moved, Shift
-from sparring.reports.statistics import dollars, number
+from sparring.reports.statistics import dollars, duration, number
 from sparring.reports.text import one_line, plural
 from sparring.stats.intervals import Estimate
 
 _T = TypeVar("_T")
 _LISTED = 20
 _USAGE: dict[str, tuple[str, Callable[[float], str]]] = {
-    "seconds": ("Latency", "{:.2f} s".format),
+    "seconds": ("Latency", duration),
     "model_calls": ("Model calls", number),
     "tokens": ("Tokens", number),
     "cost": ("Cost", dollars),

@@ -193,6 +193,10 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.6f}".rstrip("0").ljust(5, "0")
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{number(seconds * 1000)} ms"
+
+
 def lines(stats: Statistics) -> list[str]:
     trials, evals = _out_of(stats.graded, stats.planned, "trial"), _out_of(stats.graded_evals, stats.planned_evals)
     head = f"Graded {trials} and {evals}."
@@ -237,7 +241,7 @@ def _missed_lines(stats: Statistics) -> Iterator[str]:
 
 def _usage_lines(stats: Statistics) -> Iterator[str]:
     if latency := stats.latency:
-        cuts = f"p50 {latency.p50:.2f} s, p90 {latency.p90:.2f} s, p99 {latency.p99:.2f} s"
+        cuts = f"p50 {duration(latency.p50)}, p90 {duration(latency.p90)}, p99 {duration(latency.p99)}"
         yield f"Latency: {cuts} ({_out_of(latency.trials, stats.planned, 'trial')})"
     for name, amount, show in (
         ("Model calls", stats.model_calls, number),

@@ -1,0 +1,123 @@
+import pytest
+
+import sparring
+from sparring.core.errors import UsageError
+
+
+def suite(plays_of_each, evals=10):
+    return {f"n{index}": plays_of_each for index in range(evals)}
+
+
+@pytest.fixture
+def compare(plays, project):
+    def run(base, new, *flags):
+        return project.sparring("compare", plays(**base).json["run_id"], plays(**new).json["run_id"], *flags)
+
+    return run
+
+
+def test_a_fall_is_a_regression_and_a_rise_an_improvement(plays, project):
+    good, bad = plays(**suite("11110")).json["run_id"], plays(cost=0.02, **suite("1s000")).json["run_id"]
+    worse = project.sparring("compare", good, "latest")
+    assert worse.code == 1
+    assert f"Compared with {good}: regressed" in worse.out
+    assert "Pass rate: 80.0% to 40.0%, -40.0 points (95% interval " in worse.out
+    assert "tone: 1.00 to 0.84 (10 evals)" in worse.out
+    assert "Cost: $0.01 to $0.02 a trial (+100%, 10 evals)" in worse.out
+    assert "Latency: " in worse.out
+    better = project.sparring("compare", bad, good, "--json")
+    assert (better.code, better.json["verdict"]) == (0, "improved")
+    assert sparring.compare(good, bad, strict=True, root=project.root).difference.value == pytest.approx(-0.6)
+
+
+def test_noise_is_no_change_and_what_moved_is_listed(compare):
+    base = {**suite("11110"), "up": "11101", "down": "11111", "gone": "11111", "off": "11111"}
+    new = {**suite("01111"), "up": "11111", "down": "11011", "fresh": "00000", "off": "-----"}
+    outcome = compare(base, new, "--json")
+    found = outcome.json
+    assert (outcome.code, found["verdict"], found["paired"]) == (0, "no detectable change", 12)
+    assert found["difference"]["low"] < 0 < found["difference"]["high"] < found["live"]["detectable"]
+    assert {moved["id"]: moved["passes_now"] for moved in found["flipped"]} == {"s/e/up": True, "s/e/down": False}
+    assert (found["added"], found["missing"]) == (["s/e/fresh"], ["s/e/gone", "s/e/off"])
+
+
+def test_a_broken_deterministic_eval_is_a_regression_whatever_else_improved(compare):
+    outcome = compare({**suite("000"), "scripted": "1"}, {**suite("111"), "scripted": "0"})
+    assert outcome.code == 1
+    assert "s/e/scripted  (deterministic, 1 of 1 to 0 of 1 passed)" in outcome.out
+
+
+def test_repaired_deterministic_evals_do_not_hide_a_fall_in_the_live_ones(compare):
+    def run(live, scripted):
+        return {**suite(live), **{f"scripted{index}": scripted for index in range(20)}}
+
+    found = compare(run("1111", "0"), run("1100", "1"), "--json").json
+    assert (found["verdict"], found["difference"]["value"]) == ("regressed", pytest.approx(0.5))
+
+
+def test_a_repaired_deterministic_eval_is_an_exact_improvement(compare):
+    found = compare({"scripted": "0", "scripted2": "1"}, {"scripted": "1", "scripted2": "1"}, "--json").json
+    assert (found["verdict"], found["difference"]) == ("improved", {"value": 0.5, "low": 0.5, "high": 0.5})
+
+
+def test_one_eval_that_stops_working_is_not_lost_in_a_noisy_suite(compare):
+    noisy = suite("10" * 5, 40)
+    found = compare({**noisy, "dead": "1" * 10}, {**noisy, "dead": "0" * 10}, "--json").json
+    assert (found["verdict"], found["live"]["direction"]) == ("regressed", "no detectable change")
+    assert [moved["id"] for moved in found["regressions"]] == ["s/e/dead"]
+
+
+def test_runs_too_small_to_detect_anything_say_so(compare):
+    assert "could not have detected a fall of any size" in compare({"a": "1"}, {"a": "0"}).out
+
+
+def test_runs_that_cannot_be_compared_are_an_error(plays, project):
+    whole = plays(a="111").json["run_id"]
+    for flags, evals, complaint in (
+        ((), {"b": "111"}, "no graded eval in common"),
+        (("--max-tokens", 1), {"a": "111"}, "is unfinished"),
+        (("--early-stop",), {"a": "011"}, "--early-stop ended trials"),
+    ):
+        other = plays(*flags, **evals).json["run_id"]
+        for pair in ((whole, other), (other, whole)):
+            with pytest.raises(UsageError, match=complaint):
+                sparring.compare(*pair, root=project.root)
+    refused = plays("--baseline", "latest", a="111")
+    assert (refused.code, "--early-stop ended trials" in refused.err) == (2, True)
+    assert project.sparring("compare", whole, "nowhere").code == 2
+
+
+def test_against_a_baseline_an_agent_that_is_as_flaky_as_before_is_green(plays):
+    assert plays(**suite("1111111110")).code == 1
+    night = plays("--baseline", "latest", "--timeout", 2, **suite("1111011111") | {"n0": "1111a1111h"})
+    assert (night.code, night.json["failed"], night.json["comparison"]["failures"]) == (0, 10, [])
+    worse = plays("--baseline", "latest", console=True, **suite("1100011001"))
+    assert (worse.code, "a regression from the baseline" in worse.out) == (1, True)
+
+
+def test_a_baseline_excuses_neither_a_must_hold_nor_an_error_of_the_evals_own(plays):
+    evals = {"guarded": "11m", "raises": "1e1", "scorer": "j11", "hangs": "11t", "flaky": "101"}
+    plays(**dict.fromkeys(evals, "101"))
+    run = plays("--baseline", "latest", "--timeout", 2, **evals)
+    assert (run.code, run.json["comparison"]["verdict"]) == (1, "no detectable change")
+    assert run.json["comparison"]["failures"] == [
+        "s/e/guarded: a must-hold assertion missed",
+        "s/e/raises: an error that isn't the agent's (eval)",
+        "s/e/scorer: an error that isn't the agent's (eval)",
+        "s/e/hangs: an error that isn't the agent's (timeout)",
+    ]
+
+
+def test_a_baseline_does_not_excuse_a_pass_rate_that_was_set(plays):
+    plays(a="1100", b="1110")
+    run = plays("--baseline", "latest", "--min-pass-rate", 0.75, a="1100", b="1110")
+    assert (run.code, run.json["comparison"]["failures"]) == (1, ["s/e/a: 2 of 4 passed, below its rate of 0.75"])
+
+
+def test_a_baseline_of_other_evals_is_never_green(plays, project):
+    plays(a="1")
+    other_cases = plays("--baseline", "latest", b="1")
+    assert (other_cases.code, "no graded eval in common" in other_cases.json["problems"][0]) == (1, True)
+    project.write("evals/other.py", "import sparring\n@sparring.eval\ndef it(t): open('ran', 'w')")
+    other_evals = project.run("other", "--baseline", "latest")
+    assert (other_evals.code, (project.root / "ran").exists()) == (2, False)

@@ -1,0 +1,53 @@
+import csv
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+
+def test_tau_bench_through_the_command(data, plays):
+    tasks = defaultdict(str)
+    with (data / "tau-bench/rewards.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            tasks[row["task_id"]] += row["reward"][0]
+    stats = plays(**tasks).json["stats"]
+    assert stats["pass_hat_k"] == pytest.approx({"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}, abs=5e-4)
+    assert stats["pass_at_k"] == pytest.approx({"1": 0.420, "2": 0.567, "3": 0.660, "4": 0.720}, abs=5e-4)
+    assert (stats["graded"], stats["planned"], len(stats["flaky"])) == (200, 200, 26)
+
+
+def test_errors_count_as_failures_skips_as_ungraded_and_a_script_as_one_sample(plays):
+    run = plays(steady="1111", flaky="1a0s", patchy="1--j", scripted="1111", off="----").json
+    stats = run["stats"]
+    rates = {rate["id"]: (rate["passes"], rate["graded"], rate["planned"]) for rate in stats["evals"]}
+    assert rates == {"s/e/steady": (4, 4, 4), "s/e/flaky": (2, 4, 4), "s/e/patchy": (1, 2, 4)}
+    assert stats["flaky"] == ["s/e/flaky", "s/e/patchy"]
+    assert [stats[key] for key in ("graded", "planned", "graded_evals", "planned_evals")] == [11, 14, 4, 5]
+    assert stats["single_samples"] == 1
+    assert [figure["evals"] for figure in stats["by_k"]] == [4, 3, 2, 2]
+    assert stats["pass_hat_k"] == pytest.approx({"1": 0.75, "2": (1 + 1 / 6) / 3, "3": 0.5, "4": 0.5})
+    assert stats["most_missed"][0] == {"name": "message_includes(yes)", "trials": 2, "evals": 1}
+    assert stats["input_tokens"] == {"total": 1100, "mean": 100, "trials": 11}
+    assert stats["cost"] == pytest.approx({"total": 0.11, "mean": 0.01, "trials": 11})
+    seconds = [result["agent_seconds"] for result in run["results"] if result["mode"] == "live" and result["status"]]
+    p50, p90, p99 = np.percentile(seconds, [50, 90, 99])
+    assert stats["latency"] == pytest.approx({"p50": p50, "p90": p90, "p99": p99, "trials": 10})
+
+
+def test_strict_counts_a_scored_trial_as_a_failure_and_an_unknown_cost_is_not_zero(plays):
+    stats = plays("--strict", a="1s1s", cost=None).json["stats"]
+    assert (stats["pass_at_k"]["1"], stats["cost"]) == (0.5, None)
+
+
+def test_the_console_gives_each_figure_with_its_interval_and_its_count(plays):
+    out = plays(console=True, **{"good": "11111", "b\x1b[2J\nad": "11010"}).out
+    assert "Graded 10 of 10 trials and 2 of 2 evals." in out
+    assert "60.0% (17.0 to 92.7)      3 passed, 5 of 5 graded     s/e/b\\x1b[2J\\nad  (flaky)" in out
+    assert "Cost: $0.10, $0.01 a trial (10 of 10 trials)" in out
+    assert "\x1b" not in out
+    assert out.splitlines()[-1].startswith("1 passed, 1 failed")
+
+
+def test_a_run_with_nothing_graded_has_no_figures(plays):
+    stats = plays(a="--").json["stats"]
+    assert (stats["pass_at_k"], stats["graded"], stats["latency"]) == ({}, 0, None)
