@@ -63,8 +63,6 @@ def _matches(patterns: tuple[str, ...], host: str, port: int) -> bool:
 
 def _patterns(setting: str, given: Sequence[str]) -> tuple[str, ...]:
     example = '["api.example.com", "*.example.org", "db.internal:8123"]'
-    if isinstance(given, str):
-        raise UsageError(f"{setting} is a list, such as {example}, and this one is the string {given!r}.")
     for host in given:
         if not isinstance(host, str) or not _HOST.fullmatch(host):
             raise UsageError(f"{setting} takes hosts with no scheme or path, such as {example}, and not {host!r}.")

@@ -42,7 +42,7 @@ class Traffic:
         mask: Sequence[str | re.Pattern[str]] = (),
         targets: Collection[str] = (),
     ) -> None:
-        if isinstance(mask, str | re.Pattern) or not all(isinstance(rule, str | re.Pattern) for rule in mask):
+        if not all(isinstance(rule, str | re.Pattern) for rule in mask):
             raise UsageError(f"mask is a list of strings and compiled regexes, and this one is {mask!r}.")
         self._setup.masks.add(mask)
         self._setup.hosts = Hosts.checked(allow_hosts, record_hosts)

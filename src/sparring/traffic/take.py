@@ -112,7 +112,7 @@ class Take:
         mode = self.setup.mode
         if mode == "auto":
             return self.source is None and not (self.steps and part in AGENT_SIDE)
-        return mode != "replay"
+        return mode != "replay" and not (self.source and self.source.problem)
 
     def fail(self, source: ErrorSource, message: str, stale: str | None = None) -> str:
         """Fails the trial, whatever the agent makes of its answer. The first cause is the one that is reported."""

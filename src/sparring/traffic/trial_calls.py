@@ -104,7 +104,7 @@ class TrialCalls:
             take.replayed |= {part}
             from sparring.traffic.recordings.misses import explain_miss
 
-            message, diff = explain_miss(take, sent.part, sent.title, hidden and hidden.asked, playback)
+            message, diff = explain_miss(take, sent.part, sent.title, hidden.asked if hidden else None, playback)
             raise TrialError("recording", take.fail("recording", message, diff))
         if playback:
             playback.stop_ordering()

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sparring.core.errors import SparringError
-from sparring.core.secrets import Redactor
+from sparring.core.values import as_text
 from sparring.traffic.answers import Tap
 from sparring.traffic.codecs import ModelReply, ModelRequest, read_reply
 from sparring.traffic.recordings import chunks
@@ -60,12 +60,12 @@ def seal(
     # A secret may be sent in a way that the chunks don't show, such as base64, so look at what they add up to.
     shown = None
     if model and status:
-        blanked = body_of(response, ["0"] * len(hidden.values))
-        shown = hider.redactor.data(_summary(read_reply(model, status, body)))
-        left = _summary(read_reply(model, status, blanked))
+        shown = hider.data(_summary(read_reply(model, status, body)), [])
+        left = read_reply(model, status, body_of(response, ["null"] * len(hidden.values)))
+        said = [left.text, left.reasoning, *(as_text(call.input) for call in left.tool_calls)]
     else:
-        left = {"text": body.decode("latin-1")} if response.encoding == "base64" else {}
-    if _holds_secret(hider.redactor, left):
+        said = [body.decode("latin-1")] if response.encoding == "base64" else []
+    if any(hider.redactor.text(text) != text for text in said):
         raise Unrecordable("its response holds a redacted value in a form that can't be removed.")
     return Call(hidden.asked, response, shown)
 
@@ -81,11 +81,6 @@ def _hidden_response(hider: Hider, hidden: Hidden, response: Answered, body: byt
 
 def _is_json(content_type: str) -> bool:
     return "json" in content_type or content_type.startswith(_STREAMS)
-
-
-def _holds_secret(redactor: Redactor, summary: dict[str, Any]) -> bool:
-    said = [summary.get("text"), summary.get("reasoning"), [call["input"] for call in summary.get("tool_calls", ())]]
-    return bool(redactor.data(said) != said)
 
 
 def _summary(reply: ModelReply) -> dict[str, Any]:
@@ -113,4 +108,4 @@ def hidden_again(hider: Hider, call: Call) -> Call:
     if hidden.asked == call.request or call.response.echoes:  # an echo's number counts the marks that it was made with
         return call
     response = _hidden_response(hider, hidden, call.response, body_of(call.response, []))
-    return replace(call, request=hidden.asked, response=response, reply=hider.redactor.data(call.reply))
+    return replace(call, request=hidden.asked, response=response, reply=hider.data(call.reply, []))

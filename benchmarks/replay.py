@@ -1,0 +1,209 @@
+"""The CPU time and file size of a replay, beside vcrpy and cassetter with body matching on.
+
+    python benchmarks/replay.py [--calls 100] [--chunks 200] [--repeats 5]
+
+One conversation of streamed calls goes through the openai SDK. The floor is that SDK reading the same bytes from a mock
+transport, in one buffer, which is its fastest way. Every replay loads its file anew, and Sparring's writes its events.
+With SPARRING_TEST_DATA set, the sizes are also compared on the real streams there.
+"""
+
+import argparse
+import asyncio
+import base64
+import gc
+import json
+import os
+import random
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import cassetter
+import httpx2
+import openai
+import vcr
+
+from sparring.core.ambient import PLACE, Place, TrialState
+from sparring.core.log import SessionLog
+from sparring.core.results import EvalResult, Result
+from sparring.traffic.run import Traffic
+
+WORDS = "the order was packed on Monday and ships from our Leeds warehouse, so it should arrive within three days."
+MODEL = "gpt-4o-mini"
+SSE = "text/event-stream"
+
+
+def stream(number, chunks):
+    """An answer as OpenAI streams it."""
+    words = random.Random(number).choices(WORDS.split(), k=chunks - 2)
+    deltas = [{"role": "assistant", "content": ""}, *({"content": f" {word}"} for word in words), {}]
+    head = {"id": f"chatcmpl-{number:029}", "object": "chat.completion.chunk", "created": 1782955818 + number}
+    head |= {"model": "gpt-4o-mini-2024-07-18", "service_tier": "default", "system_fingerprint": "fp_d0469e1700"}
+    choices = [{"index": 0, "delta": d, "logprobs": None, "finish_reason": None if d else "stop"} for d in deltas]
+    events = [head | {"choices": [choice]} for choice in choices]
+    events[-1]["usage"] = {"prompt_tokens": number * chunks, "completion_tokens": chunks, "total_tokens": 0}
+    lines = [json.dumps(event, separators=(",", ":")) for event in events]
+    return "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode()
+
+
+@contextmanager
+def serving(answer):
+    """A loopback server. `answer(request body)` gives a content type and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            kind, body = answer(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200)
+            self.send_header("content-type", kind)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def converse(url, calls, transport=None):
+    client = openai.OpenAI(base_url=url, api_key="dummy", http_client=httpx2.Client(transport=transport, verify=False))
+    messages = []
+    with client:
+        for number in range(calls):
+            messages.append({"role": "user", "content": f"And order {number}?"})
+            chunks = client.chat.completions.create(model=MODEL, messages=messages, stream=True)
+            messages.append({"role": "assistant", "content": "".join(c.choices[0].delta.content or "" for c in chunks)})
+    return messages
+
+
+async def converse_async(url, calls, transport=None):
+    http, messages = httpx2.AsyncClient(transport=transport, verify=False), []
+    async with openai.AsyncOpenAI(base_url=url, api_key="dummy", http_client=http) as client:
+        for number in range(calls):
+            messages.append({"role": "user", "content": f"And order {number}?"})
+            chunks = await client.chat.completions.create(model=MODEL, messages=messages, stream=True)
+            text = "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
+            messages.append({"role": "assistant", "content": text})
+    return messages
+
+
+@contextmanager
+def with_sparring(folder, record):
+    traffic, state = Traffic(folder, "record" if record else "replay"), TrialState("talk", 0)
+    with traffic.installed():
+        tape = traffic.for_eval("talk")
+        state.traffic = tape.begin(state)
+        token = PLACE.set(Place(state, "agent", SessionLog("talk", frozenset())))
+        yield
+        PLACE.reset(token)
+        if error := state.traffic.finish(True).error:
+            raise error
+        tape.conclude(EvalResult("talk", "passed", False, "live", 1, 1, 1, None, [Result("talk", 0, "passed")]))
+
+
+def with_vcrpy(folder, record):
+    mode = "all" if record else "none"
+    return vcr.use_cassette(str(folder / "talk.yaml"), record_mode=mode, match_on=["method", "uri", "body"])
+
+
+def with_cassetter(folder, record):
+    mode = "all" if record else "none"
+    return cassetter.use_cassette(str(folder / "talk.yaml"), record_mode=mode, match_on=["method", "uri", "json_body"])
+
+
+TOOLS = {"Sparring": with_sparring, "cassetter": with_cassetter, "vcrpy": with_vcrpy}
+
+
+def record_with_each(folder, work):
+    """Gives the size of what each tool wrote."""
+    for name, tool in TOOLS.items():
+        with tool(folder / name, record=True):
+            work()
+    return {name: sum(path.stat().st_size for path in (folder / name).iterdir()) for name in TOOLS}
+
+
+def cpu_seconds(tool, work, expected):
+    gc.collect()
+    began = time.process_time()
+    with tool():
+        said = work()
+    seconds = time.process_time() - began
+    assert said == expected
+    return seconds
+
+
+def time_replays(folder, talk, bodies, repeats):
+    def from_the_mock():
+        answers = iter(bodies)
+        return talk(
+            httpx2.MockTransport(lambda _: httpx2.Response(200, headers={"content-type": SSE}, content=next(answers)))
+        )
+
+    expected = from_the_mock()
+    runs = {name: [] for name in ("floor", *TOOLS)}
+    for repeat in range(repeats):
+        runs["floor"].append(cpu_seconds(nullcontext, from_the_mock, expected))
+        for name, tool in TOOLS.items():
+            if name != "vcrpy" or repeat == 0:  # it takes longer than all the rest together
+                runs[name].append(cpu_seconds(partial(tool, folder / name, record=False), talk, expected))
+    for name, seconds in runs.items():
+        ratio = statistics.median(one / floor for one, floor in zip(seconds, runs["floor"], strict=False))
+        print(
+            f"  {name:<12}{statistics.median(seconds) * 1000 / len(bodies):8.2f} ms a call{ratio:7.2f} times the floor"
+        )
+
+
+def print_sizes(title, sizes):
+    print(f"\n{title}")
+    for name, size in sizes.items():
+        print(f"  {name:<12}{size / 1000:10.1f} kB{size / sizes['Sparring']:7.1f} times Sparring's")
+
+
+def real_streams(folder, wire):
+    """Each is one call with no history to share, recorded in a file of its own."""
+    sizes, count = dict.fromkeys(TOOLS, 0), 0
+    for path in sorted(wire.glob("*-stream-*.json")):
+        exchange = json.loads(path.read_text("utf-8"))
+        request, response = exchange["request"], exchange["response"]
+        body = base64.b64decode(response["body_b64"]) if "body_b64" in response else response["body"].encode()
+        if request["body"]:
+            with serving(lambda _, answer=(response["content_type"], body): answer) as url:
+                sent = {"content": request["body"], "headers": {"content-type": "application/json"}, "verify": False}
+                made = record_with_each(
+                    folder / path.stem, partial(httpx2.post, url + urlsplit(request["url"]).path, **sent)
+                )
+            sizes, count = {name: sizes[name] + made[name] for name in TOOLS}, count + 1
+    print_sizes(f"Size of {count} real streams", sizes)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name, default in (("--calls", 100), ("--chunks", 200), ("--repeats", 5)):
+        parser.add_argument(name, type=int, default=default)
+    options = parser.parse_args()
+    bodies = [stream(number, options.chunks) for number in range(options.calls)]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with serving(lambda sent: (SSE, bodies[len(json.loads(sent)["messages"]) // 2])) as url:
+            sizes = record_with_each(folder, partial(converse, url, options.calls))
+        print(f"CPU time for {options.calls} calls of {options.chunks} chunks, sync client")
+        time_replays(folder, partial(converse, url, options.calls), bodies, options.repeats)
+        print("\nThe same, async client")
+        time_replays(
+            folder, lambda *mock: asyncio.run(converse_async(url, options.calls, *mock)), bodies, options.repeats
+        )
+        print_sizes("Size of that recording", sizes)
+        if data := os.environ.get("SPARRING_TEST_DATA"):
+            real_streams(folder / "real", Path(data) / "wire")
+
+
+if __name__ == "__main__":
+    main()
