@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from sparring.files.load import load as load
     from sparring.judging.request import JudgeRequest as JudgeRequest
     from sparring.judging.settings import Judge as Judge
+    from sparring.reports.otel import OpenTelemetry as OpenTelemetry
     from sparring.targets.function_context import AgentContext as AgentContext
     from sparring.targets.langgraph import LangGraph as LangGraph
     from sparring.targets.marked_tools import tool as tool
@@ -81,6 +82,7 @@ _EXPORTS = {
     "evals.simulated_user": ("Conversation",),
     "judging.settings": ("Judge",),
     "judging.request": ("JudgeRequest",),
+    "reports.otel": ("OpenTelemetry",),
     "targets.function_context": ("AgentContext",),
     "targets.langgraph": ("LangGraph",),
     "targets.marked_tools": ("tool",),

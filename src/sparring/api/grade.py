@@ -1,6 +1,6 @@
 """`sparring.grade`: runs evaluators over a saved run or a file of conversations, and calls no agent."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,19 +58,23 @@ def grading_suite(source: PathLike, options: RunOptions, evaluators: Names, map:
         examples = _SavedRun(open_run(source, find_root(options.root)))
     names = split_names(evaluators)
 
-    def build(config: Config) -> dict[str, Eval]:
-        chosen, survey = [choose(name) for name in names], examples.survey
-        if not listing:
-            if not survey.truth and not any(applies(evaluator, survey) for evaluator in chosen):
-                raise UsageError(
-                    "These conversations have no ground truth, so there is nothing to grade. Name evaluators that"
-                    " need none, such as --evaluators Builtin.Helpfulness, or give ground truth with --map."
-                )
-            check_judge(survey, chosen, options, config)
-        return {"": as_eval(examples, chosen, trials=1)}
-
+    build = partial(_build, examples, names, options, listing)
     suite = dataset_suite("grade", examples.path, options, build, names, map)
     return replace(suite, stand_in=_NoAgent(), name=suite.name if isinstance(examples, Examples) else "runs")
+
+
+def _build(
+    examples: "Examples | _SavedRun", names: Sequence[Any], options: RunOptions, listing: bool, config: Config
+) -> dict[str, Eval]:
+    chosen, survey = [choose(name) for name in names], examples.survey
+    if not listing:
+        if not survey.truth and not any(applies(evaluator, survey) for evaluator in chosen):
+            raise UsageError(
+                "These conversations have no ground truth, so there is nothing to grade. Name evaluators that"
+                " need none, such as --evaluators Builtin.Helpfulness, or give ground truth with --map."
+            )
+        check_judge(survey, chosen, options, config)
+    return {"": as_eval(examples, chosen, trials=1)}
 
 
 class _NoAgent(Target):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +25,8 @@ class RunOptions(Struct, kw_only=True):
     strict: bool = False
     timeout: float | None = None
     max_concurrency: int | None = None
+    workers: int | None = None
+    cluster: str | None = None
     trials: int | None = None
     min_pass_rate: float | None = None
     early_stop: bool = False
@@ -71,6 +74,7 @@ def run_options(ids: Sequence[Any], given: dict[str, Any]) -> RunOptions:
         raise UsageError("An id is empty. To run everything, give none.")
     options.tags, options.exclude_tags = as_tuple(options.tags), as_tuple(options.exclude_tags)
     options.reporters = checked_reporters(options.reporters)
+    options.recordings = options.recordings and Path(options.recordings).resolve()
     if options.live + options.replay + options.record > 1:
         raise UsageError("Choose one of --live, --replay and --record.")
     if options.force and not options.record:

@@ -1,8 +1,9 @@
 """Opens a project for a command: its environment, its config, its model traffic and its evals."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from sparring.evals.config import Config
 from sparring.evals.definition import Eval
 from sparring.evals.trial import Settings
 from sparring.judging.settings import as_judge
-from sparring.runner.capture import captured
 from sparring.runner.discovery import discover, eval_files
+from sparring.runner.plan import Overrides, Plan
 from sparring.runner.project import PACKAGE, find_root, importable, load_config, loaded_env
 from sparring.runner.selection import Selection, as_id
 from sparring.targets.protocol import Target
@@ -41,6 +42,7 @@ class Suite(Struct, frozen=True, kw_only=True):
 
 class Project(Struct):
     root: Path
+    recordings: Path
     options: RunOptions
     suite: Suite
     traffic: Traffic
@@ -48,41 +50,52 @@ class Project(Struct):
 
     def load(self) -> tuple[Settings, Selection]:
         """Imports the config and the eval files."""
-        config = load_config(self.root)
-        self.redactor.add(config.redact)
-        self.traffic.configure(
-            allow_hosts=config.allow_hosts, record_hosts=config.record_hosts, mask=config.mask, targets=config.targets
-        )
-        filters = self.options.filters
+        settings, filters = self.settings(), self.options.filters
         if self.suite.build:
-            selection = Selection(self.suite.build(config), filters)
+            selection = Selection(self.suite.build(settings.config), filters)
         else:
             filters = replace(filters, ids=[as_id(id) for id in filters.ids])
-            selection = Selection(
-                discover(self.root, filters.ids), filters, eval_files(self.root) if filters.ids else ()
-            )
-        for judge in (self.options.judge, config.judge, *(eval.judge for eval in selection.evals)):
-            if judge is not None:
-                self.redactor.add([as_judge(judge).api_key or ""])
-        if self.options.judge is not None and (flag := as_judge(self.options.judge)).model is not None:
+            known = eval_files(self.root) if filters.ids else ()
+            selection = Selection(discover(self.root, filters.ids), filters, known)
+        for eval in selection.evals:
+            self.check_judge(eval.judge)
+        return settings, selection
+
+    def settings(self) -> Settings:
+        """Imports only the config."""
+        config, flag = load_config(self.root), self.options.judge
+        self.redactor.add(config.redact)
+        self.traffic.configure(config.allow_hosts, config.record_hosts, config.mask, config.targets)
+        self.check_judge(config.judge)
+        self.check_judge(flag)
+        if flag is not None and as_judge(flag).model is not None:
             from sparring.judging.client import check_usable
 
-            check_usable(flag)
-        return Settings(config, Locations(self.root), self.redactor, self.options.judge), selection
+            check_usable(as_judge(flag))
+        return Settings(config, Locations(self.root), self.redactor, flag)
+
+    def check_judge(self, judge: Any) -> None:
+        if judge is not None:
+            self.redactor.add([as_judge(judge).api_key or ""])
+
+    def plan(self, settings: Settings, evals: Iterable[Eval]) -> Plan:
+        options = self.options
+        limits = (options.timeout, options.trials, options.min_pass_rate, options.max_concurrency)
+        return Plan(evals, settings.config, Overrides(options.target, self.suite.stand_in, *limits))
 
 
 @contextmanager
 def opened(options: RunOptions, suite: Suite) -> Iterator[Project]:
     root = find_root(options.root)
-    recordings = Path(options.recordings).absolute() if options.recordings else root / PACKAGE / "recordings"
+    recordings = Path(options.recordings) if options.recordings else root / PACKAGE / "recordings"
     if suite.build and not options.recordings:
         recordings = recordings / f"@{suite.command}" / suite.name
     with loaded_env(root, options.env_file):
         redactor = Redactor(environment_secrets())
         traffic = Traffic(recordings, options.mode, options.force, redactor)
         try:
-            with traffic.installed(), captured(), importable(root):
-                yield Project(root, options, suite, traffic, redactor)
+            with traffic.installed(), importable(root):
+                yield Project(root, recordings, options, suite, traffic, redactor)
         except UsageError as error:
             error.args = (redactor.text(str(error)),)
             raise

@@ -5,36 +5,38 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sparring.api.options import RunOptions
-from sparring.api.project import Suite
+from sparring.api.project import Project
+from sparring.core.errors import UsageError
+from sparring.evals.definition import Eval
 from sparring.judging.settings import as_judge
 from sparring.runner.fingerprint import file_digests
-from sparring.runner.plan import Plan
-from sparring.runner.selection import Selection
 from sparring.store.run_file import RunFile
 
 _INHERITED = ("ids", "tags", "exclude_tags", "trials", "min_pass_rate", "strict")
 
 
-def fingerprint(
-    root: Path, suite: Suite, options: RunOptions, selection: Selection, plan: Plan, outputs: Iterable[Path]
-) -> dict[str, str]:
-    data = [path for eval in selection.evals if isinstance(path := getattr(eval.cases, "path", None), Path)]
+def fingerprint(project: Project, evals: Iterable[Eval], target: str, outputs: Iterable[Path]) -> dict[str, str]:
+    suite, options = project.suite, project.options
+    data = [path for eval in evals if isinstance(path := getattr(eval.cases, "path", None), Path)]
     judge = options.judge and as_judge(options.judge).name
     asked = {
         "the command": f"{suite.command} {suite.name}".strip(),
         "the mode": options.mode,
-        "the target": ", ".join(target.identity() for target in plan.targets) or "none",
+        "the target": target,
         "the option judge": str(judge),
         **{f"the option {name}": value for name, value in suite.options.items()},
         **{f"the option {name}": json.dumps(getattr(options, name)) for name in _INHERITED},
     }
-    redact = plan.settings.redactor.text
-    return {key: redact(value) for key, value in asked.items()} | file_digests(root, data, outputs)
+    return {key: project.redactor.text(value) for key, value in asked.items()} | file_digests(
+        project.root, data, outputs
+    )
 
 
 def inherit_selection(options: RunOptions, earlier: RunFile) -> None:
     """A bare `--resume` means the same evals and trials as before."""
     then = earlier.fingerprint()
+    if earlier.info.command == "pytest":
+        raise UsageError(f"The run {earlier.info.run_id} was pytest's, so it can't be resumed. Use `pytest --lf`.")
     for name in _INHERITED:
         if not getattr(options, name):
             setattr(options, name, json.loads(then[f"the option {name}"]))

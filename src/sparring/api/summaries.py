@@ -68,11 +68,11 @@ def _writing(kind: str, path: PathLike) -> Iterator[None]:
 
 
 def check_writable(paths: dict[str, Path]) -> None:
-    """So that a run's calls aren't spent before a bad path shows."""
+    """So that no calls are spent before a bad path shows, and no earlier report is taken for this run's."""
     for kind, path in paths.items():
         with _writing(kind, path):
             existed = path.exists()
-            path.open("a").close()
+            path.open("w").close()
             if not existed:
                 path.unlink()
 

@@ -11,7 +11,8 @@ import msgspec
 
 from sparring.api.options import RunOptions, run_options
 from sparring.api.project import Suite
-from sparring.api.run import After, run_suite
+from sparring.api.run import run_suite
+from sparring.api.saved_run import After
 from sparring.core.errors import UsageError
 from sparring.reports.text import one_line
 from sparring.runner.loop import run_to_end
@@ -69,6 +70,8 @@ run_flags = _all(
     _switch("--strict", "A scored eval fails the run too."),
     _value("--timeout", "S", "Seconds for each trial.  [default: 300]", type=float),
     _value("--max-concurrency", "N", "Trials at once.  [default: 8]", type=int),
+    _value("--workers", "N", "Play the trials in this many processes.", type=int),
+    _value("--cluster", "URL", "Play them on the Dask cluster with this scheduler."),
     _value("--judge", "MODEL", "The judge, as provider:model."),
     _value("--trials", "K", "Run each live eval this many times.", type=int),
     _value("--min-pass-rate", "P", "The share of an eval's trials that must pass.  [default: 1]", type=float),

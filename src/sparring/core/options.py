@@ -22,6 +22,7 @@ def check_numbers(options: Any) -> None:
         ("timeout", (int, float), lambda x: x > 0, "a number of seconds above 0"),
         ("trials", (int,), lambda x: x >= 1, "a whole number from 1"),
         ("max_concurrency", (int,), lambda x: x >= 1, "a whole number from 1"),
+        ("workers", (int,), lambda x: x >= 1, "a whole number from 1"),
         ("max_tokens", (int,), lambda x: x >= 1, "a whole number from 1"),
         ("max_cost", (int, float), lambda x: x > 0, "a number of dollars above 0"),
         ("min_pass_rate", (int, float), lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.8"),

@@ -34,6 +34,8 @@ class RunInfo(Struct):
     problems: list[str] = []
     """What fails the run apart from its evals, such as an orphan recording or a failed teardown."""
     notes: list[str] = []
+    tools: dict[str, list[str]] = {}
+    """By kind of target, the tools that are marked or registered."""
     ungraded_ground_truth: int = 0
     exit_code: int | None = None
     """None until it ends."""

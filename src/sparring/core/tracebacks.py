@@ -11,7 +11,12 @@ from sparring.core.values import clean
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 _HIDDEN = (_PACKAGE, str(Path(asyncio.__file__).parent), str(Path(importlib.__file__).parent), "<frozen importlib")
+_STANDARD_LIBRARY = str(Path(asyncio.__file__).parent.parent) + "/"
 _KEPT_FRAMES = 12
+
+
+def is_library(filename: str) -> bool:
+    return "site-packages" in filename or filename.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
 class Locations:
@@ -58,7 +63,7 @@ def user_traceback(error: BaseException) -> str | None:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_HIDDEN)]
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    own = [frame for frame in frames if not is_library(frame.filename)] or frames
     locations = Locations(Path.cwd())
     lines = [
         f'File "{locations.relative(frame.filename)}", line {frame.lineno}, in {frame.name}\n  {frame.line}'

@@ -14,7 +14,7 @@ from sparring.core.log import SessionLog
 from sparring.core.records import TurnRecord
 from sparring.core.results import AssertionResult, Severity
 from sparring.core.secrets import Redactor
-from sparring.core.tracebacks import Locations, user_traceback
+from sparring.core.tracebacks import Locations, is_library, user_traceback
 from sparring.core.values import clean
 from sparring.evals.config import Config
 from sparring.evals.definition import Eval
@@ -138,7 +138,7 @@ class Trial:
         traceback = error.__traceback__
         while traceback:
             filename = traceback.tb_frame.f_code.co_filename
-            if "site-packages" not in filename:
+            if not is_library(filename):
                 result.location = self.settings.locations.at(filename, traceback.tb_lineno) or result.location
             traceback = traceback.tb_next
         self.assertions.append(result)

@@ -144,13 +144,13 @@ def print_failures(terminal: Terminal, run: RunFile, name: str, every: bool = Fa
             terminal.say([named, "Refresh them all with: sparring run --record"], "  ")
 
 
-def _closing_notes(summary: Summary) -> Iterator[str]:
+def closing_notes(summary: Summary) -> Iterator[str]:
     info = summary.info
     yield from info.notes
     yield from (f"ERROR {problem}" for problem in info.problems)
     if info.state != "finished":
         why = info.stopped or ("Interrupted." if info.state == "interrupted" else "This run hasn't finished.")
-        yield f"{why} To run the rest, repeat the command with --resume={info.run_id}"
+        yield why + f" To run the rest, repeat the command with --resume={info.run_id}" * (info.command != "pytest")
     elif summary.skipped and not (summary.passed or summary.failed or summary.scored):
         yield "Every eval was skipped, so nothing was checked."
     elif info.strict and summary.scored and not summary.failed:
@@ -169,7 +169,7 @@ def totals(summary: Summary) -> str:
 
 
 def print_totals(terminal: Terminal, summary: Summary, sections: Iterable[list[str]] = ()) -> None:
-    for section in (*sections, list(_closing_notes(summary))):
+    for section in (*sections, list(closing_notes(summary))):
         if section:
             terminal.say(["", *section])
     colour = "failed" if summary.exit_code else "scored" if summary.scored or summary.failed else "passed"

@@ -79,7 +79,7 @@ class Outbox:
         """Whether no request is in flight. It counts the outcome of one that has ended."""
         if self._flying and self._flying.done():
             flown, self._flying = self._flying, None
-            delivery = Delivery(0, describe(error)) if (error := flown.exception()) else flown.result()
+            delivery = Delivery(0, describe(error), True) if (error := flown.exception()) else flown.result()
             self._arrived += delivery.arrived
             self._why, self._down = delivery.problem or self._why, delivery.down
         return self._flying is None

@@ -87,7 +87,7 @@ class Sender(ABC):
         """Blocks, through the exporter's retries."""
         records = [record for span in spans for record in self._records(span)]
         self._session.outcome = None
-        with _exporting():
+        with _exporting(), suppress(requests.RequestException):  # which older exporters let through
             self._exporter.export(records)
         return _delivery(self._session.outcome, len(records))
 

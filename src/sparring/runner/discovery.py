@@ -1,7 +1,7 @@
 """Finds the evals in a project's files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from sparring.core.errors import UsageError
@@ -38,13 +38,12 @@ def discover(root: Path, ids: Sequence[str] = ()) -> dict[str, Eval]:
     evals: dict[str, Eval] = {}
     DEFINED.clear()
     for name, path in (wanted if ids else files).items():
-        for attribute, found in _evals_in(path, root):
-            if evals.setdefault(id := f"{name}/{attribute}", found) is not found:
-                raise UsageError(f"Two evals have the id {id}. Rename one of them.")
+        evals |= evals_in(name, path, root)
     return evals
 
 
-def _evals_in(path: Path, root: Path) -> Iterator[tuple[str, Eval]]:
+def evals_in(prefix: str, path: Path, root: Path) -> dict[str, Eval]:
+    """One file's, by id."""
     module = import_file(path, root)
     named = {value: name for name, value in vars(module).items() if type(value) is Eval}
     for made in [made for made in DEFINED if getattr(made.function, "__module__", None) == module.__name__]:
@@ -55,4 +54,4 @@ def _evals_in(path: Path, root: Path) -> Iterator[tuple[str, Eval]]:
                 f"{path.relative_to(root).as_posix()}:{line}: the eval {made.function.__name__!r} would never run."
                 " Each eval needs a name of its own at the top of its file; for many alike, use `cases`."
             )
-    return ((name, made) for made, name in named.items())
+    return {f"{prefix}/{name}": made for made, name in named.items()}

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable
@@ -15,33 +15,44 @@ from sparring.core.errors import UsageError
 
 _T = TypeVar("_T")
 _THREADS = 512  # made on demand; the default of cores + 4 would cap agents that use `asyncio.to_thread`
-_DRIVER: ContextVar["_Driver | None"] = ContextVar("sparring_driver", default=None)
+_LOOP: ContextVar["Loop | None"] = ContextVar("sparring_loop", default=None)
 
 
-class _Driver:
-    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+class Loop:
+    """It may run several pieces of work, one after another."""
+
+    main: asyncio.Task[Any]
+
+    def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-        token = _DRIVER.set(self)
-        self.main = self.loop.create_task(work)
-        _DRIVER.reset(token)
-        self.main.add_done_callback(lambda _: self.loop.stop())
         self.errand: tuple[Callable[[], Any], asyncio.Future[Any]] | None = None
         self.on_errand = False
         self.interrupts = 0
 
-    def drive(self) -> None:
-        while not self.main.done():
-            asyncio.set_event_loop(self.loop)
-            # A task that raises one of these stops the loop, but keeps the exception for whoever awaits it.
-            try:
-                self.loop.run_forever()
-            except (SystemExit, KeyboardInterrupt):
-                if self.interrupts > 2:
-                    raise
-            if self.errand:
-                (function, future), self.errand = self.errand, None
-                self._run_errand(function, future)
+    def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Ctrl-C and SIGTERM cancel `work`, and then raise `KeyboardInterrupt`."""
+        token = _LOOP.set(self)
+        self.main = main = self.loop.create_task(work)
+        _LOOP.reset(token)
+        main.add_done_callback(lambda _: self.loop.stop())
+        with _signals(self._interrupt):
+            while not main.done():
+                self._spin()
+        if main.cancelled():
+            raise KeyboardInterrupt
+        return main.result()
+
+    def _spin(self) -> None:
+        asyncio.set_event_loop(self.loop)
+        try:
+            self.loop.run_forever()
+        except (SystemExit, KeyboardInterrupt):  # a task's: it stops the loop, but is kept for whoever awaits that task
+            if self.interrupts > 2:
+                raise
+        if self.errand:
+            (function, future), self.errand = self.errand, None
+            self._run_errand(function, future)
 
     def _run_errand(self, function: Callable[[], Any], future: asyncio.Future[Any]) -> None:
         if future.cancelled():
@@ -57,7 +68,7 @@ class _Driver:
             future.set_exception(error)
         self.on_errand = False
 
-    def interrupt(self, *_: object) -> None:
+    def _interrupt(self, *_: object) -> None:
         """The first Ctrl-C winds the run down, the second cuts that short, and the third ends it at once."""
         self.interrupts += 1
         if self.on_errand or self.interrupts > 2:
@@ -94,25 +105,16 @@ def _signals(handler: Callable[..., None]) -> Iterator[None]:
 
 
 def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
-    """Ctrl-C and SIGTERM cancel `work`, and then raise `KeyboardInterrupt`."""
     if asyncio._get_running_loop():
         work.close()
         raise UsageError("An event loop is running already. Await the `_async` form, such as `sparring.run_async()`.")
-    driver = _Driver(work)
-    try:
-        with _signals(driver.interrupt):
-            driver.drive()
-    finally:
-        driver.close()
-    if driver.main.cancelled():
-        raise KeyboardInterrupt
-    result: _T = driver.main.result()
-    return result
+    with closing(Loop()) as loop:
+        return loop.run(work)
 
 
 async def call_user(function: Callable[..., Any], *args: Any) -> Any:
     """Calls plain or async code of the user's. If it can, it pauses the loop, so that they may use `asyncio.run`."""
-    driver = _DRIVER.get()
+    driver = _LOOP.get()
     if driver and driver.main is asyncio.current_task():
         future = driver.loop.create_future()
         driver.errand = (partial(function, *args), future)

@@ -20,7 +20,8 @@ def trial_result(case: Case, trial: Trial, raised: bool, started_at: float, seco
         else:  # a skip or an error came first, and says all there is to say
             trial.assertions.remove(assertion)
     problems = _problems(trial, facts, raised)
-    traffic = state.traffic.finish(not raised and not problems)
+    # The agent of an audit does nothing, so leaving a script unused is no failure of its.
+    traffic = state.traffic.finish(not (raised or problems or (trial.target and trial.target.kind == "idle")))
     if traffic.error:  # the cause of whatever the agent then did
         problems = [Problem(traffic.error.source, clean(str(traffic.error)))]
 

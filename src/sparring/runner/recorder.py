@@ -11,7 +11,7 @@ from sparring.core.results import EvalResult, Result
 from sparring.core.secrets import Redactor
 from sparring.core.summary import RunInfo
 from sparring.evals.definition import Eval
-from sparring.runner.scheduler import Entry
+from sparring.runner.venue import Entry
 from sparring.store.redaction import redacted
 from sparring.store.writer import RunWriter
 
@@ -29,6 +29,7 @@ class Recorder:
         self._own = {eval: _hooks([*reporters, *eval.reporters]) for eval in evals if eval.reporters}
         self._all = _hooks([*reporters, *(reporter for eval in self._own for reporter in eval.reporters)])
         self._queue: deque[tuple[Callable[[Any], Any], Any]] = deque()
+        self.evals_done = 0
         self._broken: set[str] = set()
 
     async def announce(self, hook: str, value: Any) -> None:
@@ -50,11 +51,9 @@ class Recorder:
         return result
 
     def eval_done(self, entry: Entry, result: EvalResult) -> None:
+        self.evals_done += 1
         self._writer.add_eval(entry.position, result)
         self._tell(entry, "on_eval_complete", result)
-
-    def problem(self, message: str) -> None:
-        self._info.problems.append(self._redactor.text(message))
 
     def flush(self) -> None:
         self._writer.flush()

@@ -6,11 +6,12 @@ from itertools import chain
 from msgspec import UNSET
 
 from sparring.core.errors import UsageError
+from sparring.core.secrets import Redactor
 from sparring.runner.fingerprint import row_digest
-from sparring.runner.plan import Plan
-from sparring.runner.scheduler import Entry
 from sparring.runner.selection import Case
+from sparring.runner.venue import Entry
 from sparring.store.run_file import RunFile
+from sparring.traffic.run import Traffic
 
 
 def numbered(cases: Iterable[Case]) -> Iterator[Entry]:
@@ -20,19 +21,21 @@ def numbered(cases: Iterable[Case]) -> Iterator[Entry]:
         yield Entry(position, case, 0 if plain else row_digest(case.row))
 
 
-def remaining(entries: Iterable[Entry], run: RunFile, plan: Plan, keep_trials: bool) -> Iterator[Entry]:
+def remaining(
+    entries: Iterable[Entry], run: RunFile, redactor: Redactor, traffic: Traffic, keep_trials: bool
+) -> Iterator[Entry]:
     """Reads all that the run has finished before it gives anything, so that changed data stops it before any call."""
     entries, left = iter(entries), []
     query = "SELECT position, t.id, digest, e.id IS NOT NULL FROM trials t LEFT JOIN evals e USING (position)"
     for position, id, digest, finished in run.query(f"{query} GROUP BY position ORDER BY position"):
         while (entry := next(entries, None)) and entry.position < position:
             left.append(entry)
-        if entry is None or entry.digest != digest or plan.settings.redactor.text(entry.case.id) != id:
+        if entry is None or entry.digest != digest or redactor.text(entry.case.id) != id:
             raise UsageError(
                 f"The run {run.info.run_id} can't be resumed: the data of {id} has changed. Run without --resume."
             )
         if finished:
-            plan.traffic.claim(entry.case.id)
+            traffic.claim(entry.case.id)
         else:
             entry.results = list(run.results("position = :position", position=position)) if keep_trials else []
             left.append(entry)

@@ -18,7 +18,7 @@ from sparring.core.stubs import Stub
 from sparring.core.threads import in_thread
 from sparring.core.tracebacks import user_traceback
 from sparring.targets.function_context import AgentContext, Invocation
-from sparring.targets.marked_tools import marked_names
+from sparring.targets.marked_tools import MarkedFor, marked_names
 from sparring.targets.protocol import AgentSession, Answer, Settled, Target, TurnRequest
 
 PLAIN: frozenset[Capability] = frozenset({"cancel", "structured_output", "stubs"})
@@ -42,6 +42,7 @@ class FunctionTarget(Target):
         named = function if hasattr(function, "__qualname__") else type(function)
         self.name = name or f"{named.__module__}:{named.__qualname__}"
         self.function = function
+        self._marked = MarkedFor(function)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         signature = inspect.signature(function)
         parameters = list(signature.parameters)
@@ -62,7 +63,7 @@ class FunctionTarget(Target):
         return partial(function, message, ctx=ctx) if self.takes_ctx else partial(function, message)
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
-        log.facts.watched = marked_names()
+        log.facts.watched = self._marked
         return FunctionSession(self, log)
 
     def identity(self) -> str:

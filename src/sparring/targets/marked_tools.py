@@ -2,14 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Collection
+import sys
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial, wraps
-from typing import Any, TypeVar, overload
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast, overload
 
 from sparring.core.ambient import PLACE, Place, TrialState
 from sparring.core.errors import TrialError, UsageError, describe
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
+from sparring.core.tracebacks import is_library
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -22,6 +26,8 @@ _PAUSES = frozenset({"ApprovalRequired", "CallDeferred", "GraphInterrupt"})
 
 _stubbed_by: dict[str, list[TrialState]] = {}
 """Every marked name, with the trials that have stubbed it."""
+_homes: dict[str, set[str]] = {}
+"""Every marked name, with the modules that define a tool of that name."""
 
 
 @overload
@@ -47,12 +53,51 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         )
     name = name or function.__name__
     _stubbed_by.setdefault(name, [])
+    _homes.setdefault(name, set()).add(function.__module__)
     return (_marked_async if inspect.iscoroutinefunction(function) else _marked)(function, name)
 
 
 def marked_names() -> Collection[str]:
     """The names of all the tools marked so far in this process."""
     return _stubbed_by.keys()
+
+
+class MarkedFor(Collection[str]):
+    """The marked tools in the modules that an agent's own imports lead to.
+
+    Another agent's marked `refund` says nothing of whether this agent's unmarked one ran.
+    """
+
+    def __init__(self, agent: Callable[..., Any]) -> None:
+        self._modules: set[str] = set()
+        todo = [getattr(getattr(agent, "func", agent), "__module__", "")]
+        while todo:
+            if (name := todo.pop()) not in self._modules and (module := sys.modules.get(name)):
+                self._modules.add(name)
+                if len(self._modules) == 1 or not (
+                    is_library(getattr(module, "__file__", None) or "") or name.startswith("sparring")
+                ):
+                    todo += [home for value in list(vars(module).values()) for home in _modules_behind(value)]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and not self._modules.isdisjoint(_homes.get(name, ()))
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, list(_homes))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _modules_behind(value: object) -> list[str]:
+    """Where a global comes from, or the functions in it if it is a table of tools."""
+    kind = type(value)  # a lazy proxy may answer `isinstance` by loading itself
+    if issubclass(kind, ModuleType):
+        return [vars(value).get("__name__", "")]
+    items: Any = cast(Any, value).values() if kind is dict else value if kind in (list, tuple) else [value]
+    return [
+        (item if issubclass(type(item), type | FunctionType) else type(item)).__module__ for item in islice(items, 1000)
+    ]
 
 
 def protect(name: str, trial: TrialState) -> None:

@@ -1,0 +1,1 @@
+"""`--workers` and `--cluster`: a venue of other processes, under the one scheduler."""

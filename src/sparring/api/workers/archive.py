@@ -1,0 +1,79 @@
+"""The copy of a project that a cluster gets: its code, data and recordings, and none of its keys."""
+
+import io
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from sparring.api.project import Project
+from sparring.core.errors import UsageError
+from sparring.core.secrets import Redactor, environment_secrets
+from sparring.traffic.keys import without_placeholders
+
+MAX_MEGABYTES = 500
+_KEY_FILE = re.compile(
+    r"\.(env|pem|key|p12|pfx|jks|tfvars)$|^id_(rsa|dsa|ec|ed)|^credentials$"
+    r"|(secret|credential|token)s?\.(json|toml|ya?ml|txt|ini)$",
+    re.I,
+)
+_KEY_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----")
+_NOT_THE_PROJECT = frozenset({"__pycache__", "node_modules"})
+
+
+def archive(project: Project, notes: list[str]) -> bytes:
+    root, options = project.root, project.options
+    if not project.recordings.is_relative_to(root):
+        raise UsageError(f"A cluster gets only what is under {root}, so the recordings must be there too.")
+    files = sorted(set(_files(root)) - _ignored_by_git(root, keep=project.recordings))
+    if (megabytes := sum(path.stat().st_size for path in files) >> 20) > MAX_MEGABYTES:
+        raise UsageError(
+            f"The project holds {megabytes:,} MB, and a cluster is sent at most {MAX_MEGABYTES}."
+            " Have git ignore what the evals don't need."
+        )
+    secrets = Redactor(environment_secrets(without_placeholders(os.environ))).patterns
+    packed, withheld = io.BytesIO(), []
+    with ZipFile(packed, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
+        for path in files:
+            name, content = path.relative_to(root).as_posix(), path.read_bytes()
+            text = content.decode(errors="replace")
+            is_env = options.env_file and path.samefile(options.env_file)
+            if (
+                is_env
+                or _KEY_FILE.search(path.name)
+                or _KEY_TEXT.search(content)
+                or any(s.search(text) for s in secrets)
+            ):
+                withheld.append(name)
+            else:
+                zipped.write(path, name)
+    if needed := [name for name in withheld if name.endswith(".py") or name.startswith("evals/")]:
+        raise UsageError(
+            f"{needed[0]} seems to hold a key, so it can't go to the cluster. Read keys from the environment."
+        )
+    if withheld:
+        notes.append(f"These seem to hold keys, and were not sent to the cluster: {', '.join(withheld)}")
+    return packed.getvalue()
+
+
+def _files(root: Path) -> Iterator[Path]:
+    """All but hidden files, environments, and links that lead out of the project."""
+    for parent, folders, names in os.walk(root):
+        if parent != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            folders[:], names = [], []
+        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT]
+        for path in (Path(parent, name) for name in names):
+            real = path.resolve()
+            if path.name[0] != "." and real.name[0] != "." and real.is_file() and real.is_relative_to(root):
+                yield path
+
+
+def _ignored_by_git(root: Path, keep: Path) -> set[Path]:
+    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"]
+    try:
+        listed = subprocess.run(command, cwd=root, capture_output=True, check=False).stdout
+    except FileNotFoundError:
+        return set()
+    return {path for name in listed.split(b"\0") if not (path := root / os.fsdecode(name)).is_relative_to(keep)}

@@ -1,0 +1,100 @@
+"""Workers on Dask. Each is a process of its own beside a Dask worker, as interception is for a whole process."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sparring.api.project import Project
+from sparring.api.workers import relay
+from sparring.api.workers.archive import archive
+from sparring.api.workers.channel import Channel
+from sparring.core.errors import UsageError, describe, missing_extra
+
+_CALL_SECONDS = 15.0
+
+
+class Cluster:
+    threads: int
+    """Of all its Dask workers together."""
+
+    def __init__(self, project: Project, notes: list[str]) -> None:
+        here = Path.cwd() if Path.cwd().is_relative_to(project.root) else project.root
+        self._folder = here.relative_to(project.root).as_posix()
+        self.root = Path(os.path.relpath(project.root, here)).as_posix()
+        """From a worker's working folder."""
+        self._archive = archive(project, notes)
+        self.load: Counter[str] = Counter()
+        self._lost: set[str] = set()
+
+    @asynccontextmanager
+    async def opened(self, url: str) -> AsyncIterator["Cluster"]:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise missing_extra("--cluster", "dask") from None
+        try:
+            self._client: Any = await Client(url, asynchronous=True, set_as_default=False, timeout=10)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError) as error:
+            raise UsageError(f"There is no Dask scheduler at {url}: {describe(error)}") from None
+        try:
+            self.threads = sum((await self._client.nthreads()).values())
+            if not self.threads:
+                raise UsageError(f"The Dask cluster at {url} has no workers.")
+            yield self
+        finally:
+            await self._client.close()
+
+    async def call(self, address: str, function: Callable[..., Any], *args: Any, seconds: float = _CALL_SECONDS) -> Any:
+        try:
+            return (await asyncio.wait_for(self._client.run(function, *args, workers=[address]), seconds))[address]
+        except OSError:
+            self._lost.add(address)
+            raise
+
+    async def connect(self) -> Channel:
+        threads = await asyncio.wait_for(self._client.nthreads(), _CALL_SECONDS)
+        while left := threads.keys() - self._lost:
+            address = min(sorted(left), key=lambda address: self.load[address] / threads[address])
+            self.load[address] += 1
+            with suppress(OSError):
+                key = await self.call(address, relay.start, self._archive, self._folder, seconds=300)
+                return _Relayed(self, address, key)
+        raise UsageError("The Dask cluster has no workers left.")
+
+
+class _Relayed:
+    def __init__(self, cluster: Cluster, address: str, key: str) -> None:
+        self._cluster, self._address, self._key = cluster, address, key
+        self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._sender = asyncio.create_task(self._send_in_order())
+
+    async def _send_in_order(self) -> None:
+        with suppress(OSError):
+            while True:
+                pieces = [await self._outbox.get()]
+                pieces += [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]
+                data = b"".join(filter(None, pieces))
+                await self._cluster.call(self._address, relay.send, self._key, data, None in pieces)
+
+    def send(self, data: bytes) -> None:
+        self._outbox.put_nowait(data)
+
+    def close(self) -> None:
+        self._outbox.put_nowait(None)
+
+    async def receive(self) -> bytes:
+        with suppress(OSError):
+            while not self._sender.done():
+                if (data := await self._cluster.call(self._address, relay.receive, self._key)) is not None:
+                    return bytes(data)
+        return b""
+
+    async def kill(self) -> None:
+        self._sender.cancel()
+        self._cluster.load[self._address] -= 1
+        with suppress(OSError):
+            await self._cluster.call(self._address, relay.stop, self._key, seconds=5)
