@@ -7,7 +7,7 @@ import pytest
 
 from sparring.checks.steps import call
 from sparring.core.log import SessionLog
-from sparring.traffic import codecs, prices
+from sparring.traffic import codecs, observe, prices
 from sparring.traffic.codecs import ModelReply, Tokens, ToolRequest
 from sparring.traffic.observe import Observer, usage_of
 from sparring.traffic.steps import reply
@@ -230,6 +230,12 @@ def test_events_share_the_history_and_keep_what_each_call_was_sent(seen):
     sent = [data["messages"] for data in seen.data("model.call")]
     assert sent == [[USER], [USER, USER], [USER, later], [later]]
     assert sent[0][0] is sent[2][0]
+
+
+def test_a_call_is_timed_from_its_request_to_the_end_of_its_response(seen, monkeypatch):
+    monkeypatch.setattr(observe, "monotonic", iter([10.0, 12.5]).__next__)
+    seen.call([USER])
+    assert seen.data("model.call")[0]["seconds"] == 2.5
 
 
 def cost(model, url=URL, answered_as=None, **tokens):

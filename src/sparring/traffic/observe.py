@@ -1,5 +1,6 @@
 """Turns model calls into events, so that an agent's tool calls can be checked with no instrumentation."""
 
+from time import monotonic
 from typing import Any
 
 from msgspec import Struct
@@ -71,7 +72,7 @@ class _Session:
 class Observed:
     """One model call, from the moment that its request is sent."""
 
-    __slots__ = ("_data", "_owner", "_request", "_sent", "_session", "_since", "_url")
+    __slots__ = ("_began", "_data", "_owner", "_request", "_sent", "_session", "_since", "_url")
 
     def __init__(self, session: _Session, request: ModelRequest, owner: str | None, url: str) -> None:
         self._session, self._request, self._owner, self._url = session, request, owner, url
@@ -83,12 +84,13 @@ class Observed:
             else:
                 self._sent = session.send(request, owner)
                 self._data |= {"messages": session.system + self._sent.messages, "tools": session.tools}
-        self._since = len(session.log.facts.events)
+        self._since, self._began = len(session.log.facts.events), monotonic()
 
     def end(self, reply: ModelReply) -> None:
         session, owner = self._session, self._owner
         log = session.log
         self._sent.failed = reply.outcome != "complete"
+        self._data["seconds"] = round(monotonic() - self._began, 6)
         log.model_call(self._data | _answer(self._request, reply, self._url), owner=owner)
         if reply.reasoning:
             log.reasoning(reply.reasoning, owner=owner)
