@@ -27,7 +27,9 @@ class EvalFile(pytest.File):
         try:
             for eval_id, case in self.cases():
                 row = one_line(case.id.removeprefix(eval_id).removeprefix("/"))
-                item = EvalItem.from_parent(self, name=eval_id.rpartition("/")[2] + f"[{row}]" * bool(row))
+                name = eval_id.rpartition("/")[2] + f"[{row}]" * bool(row)
+                # Only an id given as text is split at its bracket, as those that `--lf` reads are.
+                item = EvalItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}")
                 item.eval_id, item.case, item.file = eval_id, case, self
                 item.extra_keyword_matches.add(case.id)
                 for tag in case.tags:

@@ -175,7 +175,7 @@ class EvalSession:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if summary := self._summary:
+        if (summary := self._summary) is not None:
             terminalreporter.section("sparring")
             for line in (*closing_notes(summary), totals(summary), f"sparring show {summary.run_id}"):
                 terminalreporter.line(printable(line))
