@@ -4,12 +4,17 @@ import json
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.json import decode, encode
 
 from sparring.checks.steps import call
+from sparring.core.events import Event
 from sparring.core.log import SessionLog
 from sparring.traffic import codecs, observe, prices
 from sparring.traffic.codecs import ModelReply, Tokens, ToolRequest
 from sparring.traffic.observe import Observer, usage_of
+from sparring.traffic.repeats import fill_repeats, without_repeats
 from sparring.traffic.steps import reply
 from tests.codecs.sdks import FORMATS, Sdks
 from tests.support.provider import Provider
@@ -230,6 +235,45 @@ def test_events_share_the_history_and_keep_what_each_call_was_sent(seen):
     sent = [data["messages"] for data in seen.data("model.call")]
     assert sent == [[USER], [USER, USER], [USER, later], [later]]
     assert sent[0][0] is sent[2][0]
+
+
+def test_conversations_that_take_turns_or_change_their_start_share_messages_too(seen):
+    for number in range(3):
+        seen.call([{"role": "system", "content": f"It is {number} o'clock."}, USER])
+        seen.call([{"role": "user", "content": "A subagent's task"}])
+    assert len({id(data["messages"][-1]) for data in seen.data("model.call")}) == 2
+
+
+def test_a_twin_that_has_fallen_behind_still_settles_its_call(seen):
+    first = [USER, asked(("1", "search", {})), result("1", "found")]
+    for _ in range(2):
+        seen.call([USER], ("1", "search", {}))
+    seen.call(first, ("2", "read", {}))
+    seen.call([*first, asked(("2", "read", {})), result("2", "text")])
+    seen.call(first)
+    assert [status for _, status, _ in seen.calls] == ["completed"] * 3
+
+
+MESSAGES = st.builds(dict, role=st.just("user"), content=st.sampled_from([1, True, "a", "b" * 70, "c" * 70]))
+CALLS = st.fixed_dictionaries({}, optional={"messages": st.lists(MESSAGES), "tools": st.lists(MESSAGES)})
+
+
+@given(st.lists(st.tuples(st.sampled_from(["model.call", "other"]), CALLS)), st.booleans())
+def test_stored_events_get_their_messages_back(written, through_json):
+    events = [Event(type, data, 0.5, 0) for type, data in written]
+    before, stored = encode(events), without_repeats(events)
+    stored = decode(encode(stored), type=list[Event]) if through_json else stored
+    fill_repeats(stored)
+    assert encode(events) == before == encode(stored)
+
+
+def test_stored_events_hold_each_message_once(seen):
+    history = [{"role": "user", "content": f"Message {number}." + " " * 60} for number in range(30)]
+    for end in range(1, 31):
+        seen.call([{"role": "system", "content": f"It is {end} o'clock."}, *history[:end]])
+        seen.call([USER])
+    stored = encode(without_repeats(seen.log.facts.events)).decode()
+    assert [stored.count(f"Message {number}.") for number in range(30)] == [1] * 30
 
 
 def test_a_call_is_timed_from_its_request_to_the_end_of_its_response(seen, monkeypatch):

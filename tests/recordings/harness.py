@@ -52,7 +52,7 @@ def talks(agent, *messages, script=None, expect=None, **options):
 class Ran:
     def __init__(self, summary):
         self.code, self.problems, self.notes = summary.exit_code, summary.info.problems, summary.info.notes
-        self.trials = list(summary.results)
+        self.summary, self.trials = summary, list(summary.results)
         self.results = {result.id: result for result in self.trials}
         self.errors = {result.id: result.error for result in self.trials if result.error}
 

@@ -171,11 +171,11 @@ class Worker:
         self.thread = threading.Thread(target=self.serve, daemon=True)
 
     def serve(self):
-        for message, answers in iter(self.jobs.get, None):
+        for message, replies in iter(self.jobs.get, None):
             try:
-                answers.put(self.rig.ask(message))
+                replies.put(self.rig.ask(message))
             except Exception:
-                answers.put("Swallowed")
+                replies.put("Swallowed")
 
     def ask(self, message):
         with suppress(RuntimeError):

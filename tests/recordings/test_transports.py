@@ -263,9 +263,14 @@ def test_every_patch_is_gone_after_a_run(rig):
         return [dict(vars(owner)) for owner in owners], list(sys.meta_path)
 
     before, during = state(), []
-    rig.run(talks(lambda message: during.extend(state()[0]) or "Hi")).passed("live")
+    rig.record(talks(lambda message: during.extend(state()[0]) or "Hi")).passed("live")
     assert all(patched != plain for patched, plain in zip(during, before[0], strict=True))
     assert state() == before
+
+
+def test_tasks_are_left_alone_in_a_run_without_recordings(rig):
+    plain = asyncio.BaseEventLoop.create_task
+    rig.run(talks(lambda message: asyncio.BaseEventLoop.create_task is plain, expect=True)).passed("live")
 
 
 def test_a_library_is_patched_when_the_agent_imports_it_and_never_imported_otherwise(tmp_path):

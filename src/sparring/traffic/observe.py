@@ -4,6 +4,7 @@ from time import monotonic
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from sparring.core.log import SessionLog
 from sparring.core.records import Usage
@@ -38,6 +39,8 @@ class _Session:
         self.tools: list[Json] = []
         self.open_calls = OpenCalls()
         self._last = _Sent()
+        self._read: dict[tuple[str, bytes], list[Message]] = {}
+        """Each item's messages, for conversations that take turns or whose start changes."""
 
     def send(self, request: ModelRequest, owner: str | None) -> _Sent:
         """Reads only what follows the part shared with the last request, whose messages the events then share too."""
@@ -46,10 +49,14 @@ class _Session:
         old = last.ends[shared - 1] if shared else 0
         messages, ends = last.messages[:old], last.ends[:shared]
         for item in items[shared:]:
-            messages += read_item(request, item)
+            if (key := (request.codec.name, encode(item))) not in self._read:
+                self._read[key] = read_item(request, item)
+            messages += self._read[key]
             ends.append(len(messages))
         again = shared == len(items) == len(last.items)
-        self._last = sent = _Sent(request.codec.name, items, messages, ends, last.first_new if again else old)
+        # A request with nothing new may be that of a twin which has fallen behind, so its last results count as new.
+        first_new = _latest_answer(messages) if shared == len(items) < len(last.items) else old
+        self._last = sent = _Sent(request.codec.name, items, messages, ends, last.first_new if again else first_new)
         if (system := read_system(request)) != self.system:
             self.system = system
         if (tools := read_tools(request)) != self.tools:
@@ -67,6 +74,10 @@ class _Session:
         else:
             output = parsed(text) if text.lstrip()[:1] in ("{", "[") else text
             self.log.tool_settled(log_id, "completed", output, inferred=True)
+
+
+def _latest_answer(messages: list[Message]) -> int:
+    return next((at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), 0)
 
 
 class Observed:

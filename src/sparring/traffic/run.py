@@ -32,7 +32,8 @@ class Traffic:
     def installed(self) -> Iterator[None]:
         """Enter this after `.env` is loaded, and before any of the user's modules is imported."""
         keys = nullcontext() if self.mode == "live" else placeholder_keys(self._setup.redactor)
-        with keys, watching(self._setup.strays), intercepting():
+        recordings = self.mode == "record" or (self.mode != "live" and bool(self.shelf.files))
+        with keys, watching(self._setup.strays), intercepting(recordings):
             yield
 
     def configure(

@@ -60,6 +60,8 @@ class Tape:
         take = self._takes.get(result.trial)
         if take is None or result.verdict != "failed" or not take.replayed or take.keyless or self._afresh:
             return False
+        if take.source and take.source.problem:  # a later release's recording, which must not be overwritten
+            return False
         self._afresh = True
         return True
 

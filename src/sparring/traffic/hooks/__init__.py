@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from sparring.core.ambient import carried_into_threads
-from sparring.traffic.hooks import branches, sockets
+from sparring.traffic.hooks import sockets
 from sparring.traffic.hooks.patches import Patches
 
 # Each library, and the module here that patches it.
@@ -32,14 +32,20 @@ class _Installation:
 
     lock = threading.Lock()
     users = 0
+    patches = Patches()
     undo = ExitStack()
 
 
 @contextmanager
-def intercepting() -> Iterator[None]:
+def intercepting(recordings: bool = False) -> Iterator[None]:
+    """Only a run that has `recordings`, or makes them, pays for naming each task and thread."""
     with _Installation.lock:
         if not _Installation.users:
-            _Installation.undo = _install()
+            _Installation.undo = _install(_Installation.patches)
+        if recordings:
+            from sparring.traffic.hooks import branches
+
+            branches.install(_Installation.patches)
         _Installation.users += 1
     try:
         yield
@@ -50,12 +56,10 @@ def intercepting() -> Iterator[None]:
                 _Installation.undo.close()
 
 
-def _install() -> ExitStack:
+def _install(patches: Patches) -> ExitStack:
     with ExitStack() as undo:
         undo.enter_context(carried_into_threads())
-        patches = Patches()
         undo.callback(patches.undo)
-        branches.install(patches)
         sockets.install(patches)
         watcher = _ImportWatcher(patches)
         sys.meta_path.insert(0, watcher)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from sparring.core.errors import TrialError
 from sparring.core.secrets import REDACTED, Redactor
@@ -68,12 +69,13 @@ _NO_FIELD = _Field([], [], [], [])
 
 
 class Hider:
-    """Serves one trial. It remembers the last request, so a growing conversation is searched only where it is new."""
+    """Serves one trial. It remembers what it has seen, so a growing conversation is searched only where it is new."""
 
     def __init__(self, redactor: Redactor, masks: Redactor) -> None:
         self.redactor, self._masks = redactor, masks
         self._rules: list[tuple[re.Pattern[str], str]] = []
         self._last: dict[str, _Field] = {}
+        self._items: dict[bytes, tuple[Any, list[str]]] = {}
 
     def request(self, request: Request, model: ModelRequest | None, where: str) -> Hidden:
         url = urlsplit(where)
@@ -90,7 +92,7 @@ class Hider:
             *_RULES_OF_OURS,
         ]
         if rules != self._rules:
-            self._rules, self._last = rules, {}
+            self._rules, self._last, self._items = rules, {}, {}
         values: list[str] = []
         body = asked.body
         if isinstance(body, dict) and asked.api != "http":
@@ -110,7 +112,12 @@ class Hider:
             value, last.hidden[:shared], last.values[: last.ends[shared - 1] if shared else 0], last.ends[:shared]
         )
         for item in value[shared:]:
-            field.hidden.append(self.data(item, field.values))
+            if (text := encode(item)) not in self._items:
+                found: list[str] = []
+                self._items[text] = self.data(item, found), found
+            hidden, found = self._items[text]
+            field.hidden.append(hidden)
+            field.values.extend(found)
             field.ends.append(len(field.values))
         self._last[key] = field
         values += field.values

@@ -8,17 +8,20 @@ An object of the user's that looks like one of these has its key written with on
 """
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from msgspec.json import encode
+from msgspec.structs import astuple
+
+from sparring.traffic.repeats import WORTH_A_REFERENCE, Repeat, Repeats
 
 _RESERVED = re.compile(r"\$+(same|lines)")
-_WORTH_A_REFERENCE = 60
 _LONG_TEXT = 80
 
 
 def shortened(bodies: list[Any]) -> list[Any]:
-    earlier = _Earlier(bodies)
+    earlier = _Earlier()
     return [
         {key: earlier.shortened(number, key, value) for key, value in body.items()}
         if isinstance(body, dict) and not _reserved_key(body)
@@ -28,39 +31,18 @@ def shortened(bodies: list[Any]) -> list[Any]:
 
 
 class _Earlier:
-    def __init__(self, bodies: list[Any]) -> None:
-        self._bodies = bodies
+    def __init__(self) -> None:
         self._fields: dict[tuple[str, bytes], int] = {}
         """The first call to have each value."""
-        self._items: dict[tuple[str, bytes], tuple[int, int]] = {}
-        """The latest call to have each item, and where. The latest has the most items to follow it."""
+        self._lists: defaultdict[str, Repeats] = defaultdict(Repeats)
 
     def shortened(self, number: int, key: str, value: Any) -> Any:
         if isinstance(value, list):
-            return self._list(number, key, value)
+            items = self._lists[key].shortened(number, value)
+            return [{"$same": list(astuple(item))} if isinstance(item, Repeat) else folded(item) for item in items]
         text = encode(value)
-        first = self._fields.setdefault((key, text), number) if len(text) > _WORTH_A_REFERENCE else number
+        first = self._fields.setdefault((key, text), number) if len(text) > WORTH_A_REFERENCE else number
         return folded(value) if first == number else {"$same": first}
-
-    def _list(self, number: int, key: str, items: list[Any]) -> list[Any]:
-        texts = list(map(encode, items))
-        written, at = [], 0
-        while at < len(items):
-            call, start = self._items.get((key, texts[at]), (0, 0))
-            count = self._length_of_match(texts, at, self._bodies[call - 1][key], start) if call else 0
-            if sum(map(len, texts[at : at + count])) > _WORTH_A_REFERENCE:
-                written.append({"$same": [call, start + 1, start + count]})
-                at += count
-            else:
-                written.append(folded(items[at]))
-                at += 1
-        self._items |= {(key, text): (number, index) for index, text in reversed(list(enumerate(texts)))}
-        return written
-
-    @staticmethod
-    def _length_of_match(texts: list[bytes], at: int, before: list[Any], start: int) -> int:
-        most = min(len(texts) - at, len(before) - start)
-        return next((count for count in range(most) if texts[at + count] != encode(before[start + count])), most)
 
 
 def expanded(written: list[Any]) -> list[Any]:
