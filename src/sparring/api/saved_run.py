@@ -91,6 +91,7 @@ class SavedRun:
             from sparring.api.compare import judge_against
 
             gate_failed, lines = judge_against(self.baseline, stored, summary)
+            summary.baseline = self.baseline.path
             sections.append(lines)
             self._writer.save("comparison", summary.comparison)
         if after and info.state == "finished":

@@ -80,8 +80,6 @@ def join(sessions: Sequence[Facts]) -> Facts:
 
     Going by turns rather than by single events keeps the order the same on every run of concurrent sessions.
     """
-    if len(sessions) == 1:
-        return sessions[0]
 
     def merged(part: Callable[[Facts], Iterable[_InTurn]]) -> list[_InTurn]:
         timed = [(s.turns[max(x.turn_index, 0)].started_at if s.turns else 0.0, x) for s in sessions for x in part(s)]

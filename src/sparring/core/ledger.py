@@ -6,7 +6,7 @@ A live session and one read back from a run file go through this same code.
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-from msgspec import convert
+from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from sparring.core.capabilities import SEEN_IN_TRAFFIC, Capability
@@ -17,16 +17,13 @@ from sparring.core.records import Failure, InputRequest, SubagentCall, ToolCall,
 _Call = TypeVar("_Call", bound=ToolCall)
 
 
-class Calls(Generic[_Call]):
+class Calls(Struct, Generic[_Call], gc=False):
     """Joins requests to their outcomes. Providers reuse ids, so an outcome goes to the latest open call with its id."""
 
-    __slots__ = ("_by_id", "_carried", "_turn_start", "all")
-
-    def __init__(self, calls: list[_Call]) -> None:
-        self.all = calls
-        self._by_id: dict[str, list[int]] = {}
-        self._turn_start = 0
-        self._carried: tuple[int, ...] = ()
+    all: list[_Call]
+    _by_id: dict[str, list[int]] = {}
+    _turn_start: int = 0
+    _carried: tuple[int, ...] = ()
 
     def add(self, call: _Call) -> None:
         self._by_id.setdefault(call.call_id, []).append(len(self.all))

@@ -83,6 +83,8 @@ class Summary:
     measure: Callable[[], Any] = field(repr=False)
     comparison: Any = field(default=None, repr=False)
     """With a baseline."""
+    baseline: Path | None = field(default=None, repr=False)
+    """The file of the run that it was compared with."""
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
     """Further keys of `--json`."""
 

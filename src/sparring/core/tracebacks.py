@@ -40,9 +40,9 @@ class Locations:
     def caller(self, skip: int) -> str | None:
         """The nearest line outside Sparring, after `skip` frames that are known to be inside it."""
         frame: FrameType | None = sys._getframe(skip + 1)
-        while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        while frame and (filename := frame.f_code.co_filename).startswith(_PACKAGE):
             frame = frame.f_back
-        return frame and self.at(frame.f_code.co_filename, frame.f_lineno)
+        return frame and self.at(filename, frame.f_lineno)
 
     def code(self, location: str) -> str:
         """The statement that starts at `location`, on one line."""

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Mapping, Set
 from enum import Enum
+from itertools import repeat
 from pathlib import PurePath
 from typing import Any
 
@@ -38,9 +39,12 @@ def snapshot(value: Any, _parents: tuple[object, ...] = ()) -> Any:
     parents = (*_parents, value)
     try:
         if kind is dict:
-            return {key_text(key): snapshot(item, parents) for key, item in value.items()}
+            copy = {}
+            for key, item in value.items():  # a comprehension would make every call, even for text, build a cell
+                copy[key_text(key)] = snapshot(item, parents)
+            return copy
         if kind is list or kind is tuple:
-            return [snapshot(item, parents) for item in value]
+            return list(map(snapshot, value, repeat(parents)))
         return snapshot(_simpler(value), parents)
     except Exception:
         return clean(safe_repr(value))

@@ -2,20 +2,19 @@
 
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from sparring.core.records import ToolCall
 from sparring.core.values import as_text
 
 Witness = Literal["model", "agent", "tool"]
 
 
-class Sightings:
+class Sightings(Struct, gc=False):
     """The calls since the user's last message, and which of them each witness has yet to report."""
 
-    __slots__ = ("_calls", "_unclaimed")
-
-    def __init__(self) -> None:
-        self._calls: list[ToolCall] = []
-        self._unclaimed: dict[Witness, dict[str, list[ToolCall]]] = {}
+    _calls: list[ToolCall] = []
+    _unclaimed: dict[Witness, dict[str, list[ToolCall]]] = {}
 
     def add(self, witness: Witness, call: ToolCall) -> None:
         self._calls.append(call)

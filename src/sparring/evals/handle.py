@@ -2,19 +2,21 @@
 
 from typing import Self
 
+from msgspec import Struct
+
 from sparring.checks.score import checked_threshold
 from sparring.core.errors import UsageError
 from sparring.core.results import AssertionResult
 from sparring.core.values import clean
 
 
-class Handle:
+class Handle(Struct, eq=False, gc=False):
     """Sets how one recorded assertion counts. The methods chain."""
 
-    __slots__ = ("_result",)
+    _result: AssertionResult
 
-    def __init__(self, result: AssertionResult) -> None:
-        self._result = result
+    def __repr__(self) -> str:
+        return f"<Handle {self._result.name}>"
 
     def gate(self, threshold: float | None = None) -> Self:
         """A miss fails the eval. Without a threshold, it needs a score of 1."""

@@ -49,33 +49,31 @@ class Problem(Struct, frozen=True, gc=False):
     traceback: str | None = None
 
 
-class Trial:
+class Trial(Struct, eq=False):
+    state: TrialState
+    eval: Eval
+    settings: Settings
+    target: Target | None
+    metadata: dict[str, Any] = {}
+    logs: list[SessionLog] = []
+    sessions: "list[Session]" = []
+    assertions: list[AssertionResult] = []
+    problems: list[Problem] = []
+    at_end: list[tuple[AssertionResult, Check, tuple[Any, ...]]] = []
+    scoring: list[tuple[AssertionResult, asyncio.Task[None]]] = []
+    cleanups: list[Callable[[], Any]] = []
+    excused: list[TurnRecord] = []
     skip_reason: str | None = None
     signal: asyncio.Event | None = None
-    stopped = False
+    stopped: bool = False
     """It timed out, or the run was interrupted."""
-    unawaited = 0
+    unawaited: int = 0
     """Calls that would talk to the agent, and have yet to be awaited."""
-    closed = False
+    closed: bool = False
     """The body is over, and no turn may start."""
 
-    def __init__(self, state: TrialState, eval: Eval, settings: Settings, target: Target | None) -> None:
-        self.state = state
-        self.eval = eval
-        self.settings = settings
-        self.target = target
-        self.metadata: dict[str, Any] = {}
-        self.logs: list[SessionLog] = []
-        self.sessions: list[Session] = []
-        self.assertions: list[AssertionResult] = []
-        self.problems: list[Problem] = []
-        self.at_end: list[tuple[AssertionResult, Check, tuple[Any, ...]]] = []
-        self.scoring: list[tuple[AssertionResult, asyncio.Task[None]]] = []
-        self.cleanups: list[Callable[[], Any]] = []
-        self.excused: list[TurnRecord] = []
-
     def facts(self) -> Facts:
-        return join([log.facts for log in self.logs])
+        return self.logs[0].facts if len(self.logs) == 1 else join([log.facts for log in self.logs])
 
     def adopt(self, log: SessionLog) -> None:
         """Takes on a session that was played elsewhere."""

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 from time import monotonic, time
 from typing import Any
 
@@ -26,14 +25,21 @@ _WIND_DOWN_SECONDS = 10.0
 class Attempt:
     """Calls `done` exactly once, even if the user's code never returns."""
 
-    _raised = False
-    _winding = False
+    __slots__ = ("_began", "_done", "_raised", "_started_at", "_task", "_timeout", "_winding", "case", "trial")
 
-    def __init__(self, case: Case, trial: Trial, timeout: float, done: Callable[["Attempt", Result], None]) -> None:
+    def __init__(
+        self,
+        case: Case,
+        trial: Trial,
+        timeout: float,
+        loop: asyncio.AbstractEventLoop,
+        done: Callable[["Attempt", Result], None],
+    ) -> None:
         self.case, self.trial, self._timeout, self._done = case, trial, timeout, done
+        self._raised = self._winding = False
         self._started_at, self._began = time(), monotonic()
         trial.state.deadline = self._began + timeout
-        self._task: asyncio.Task[None] | None = asyncio.create_task(self._run(body=True))
+        self._task: asyncio.Task[None] | None = asyncio.Task(self._run(True), loop=loop)
 
     async def _run(self, body: bool) -> None:
         trial = self.trial
@@ -70,17 +76,17 @@ class Attempt:
             await asyncio.sleep(0)  # a task that the body made last has yet to start
         trial.closed = True
         for session in trial.sessions:
-            await self._step(partial(session._close, self._raised or trial.stopped), brief=trial.stopped)
+            await self._step(trial.stopped, session._close, self._raised or trial.stopped)
         for result, task in trial.scoring:
-            await self._step(partial(_identity, task), brief=trial.stopped)
+            await self._step(trial.stopped, _identity, task)
             if result.score is None and not result.errored:
                 spoil(result, TrialError("timeout", "It hadn't answered when the eval ended."), "timeout")
         while trial.cleanups:
-            await self._step(trial.cleanups.pop())
+            await self._step(False, trial.cleanups.pop())
 
-    async def _step(self, step: Callable[[], Any], brief: bool = False) -> None:
+    async def _step(self, brief: bool, step: Callable[..., Any], *args: Any) -> None:
         try:
-            if inspect.isawaitable(going := step()):
+            if inspect.isawaitable(going := step(*args)):
                 await (_briefly(going) if brief else going)
         except GeneratorExit:
             raise

@@ -33,6 +33,7 @@ from sparring.traffic.tape import Tape
 class Stage:
     identity: str
     target: dict[str, Any]
+    loop: asyncio.AbstractEventLoop
     _watchdog: Watchdog
     _fail: Callable[[Exception], None]
 
@@ -112,6 +113,7 @@ class Stage:
     @asynccontextmanager
     async def supervised(self, flush: Callable[[], None], fail: Callable[[Exception], None]) -> AsyncIterator[None]:
         self._watchdog, self._fail, self._ending = Watchdog(self.running.keys(), flush), fail, False
+        self.loop = asyncio.get_running_loop()
         with self._watchdog:
             self._tick()
             try:
@@ -128,7 +130,7 @@ class Stage:
                     self._timer.cancel()
 
     def _tick(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(TICK, self._tick)
+        self._timer = self.loop.call_later(TICK, self._tick)
         self._watchdog.beat()
         now = monotonic()
         for attempt in [attempt for attempt in self.running if attempt.trial.state.deadline < now]:
@@ -160,7 +162,7 @@ class _Seat(Struct, gc=False):
         state = TrialState(case.id, index)
         state.traffic = self.tape.begin(state)
         trial = Trial(state, case.eval, stage.settings, self.target)
-        stage.running[Attempt(case, trial, self.timeout, stage.ended)] = (self, done)
+        stage.running[Attempt(case, trial, self.timeout, stage.loop, stage.ended)] = (self, done)
 
     def conclude(self, result: EvalResult) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from sparring.core.summary import RunInfo
 from sparring.store import locks
 from sparring.store.schema import APPLICATION_ID, FORMAT_VERSION, TABLES, EvalRow, Marks, TrialRow, explained
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 21
+_PAGE_BYTES = 1 << 15  # a small result takes a whole page of the default size, and four system calls
+_SECONDS = attrgetter("seconds")
 _INSERT = {
     "results": "INSERT INTO results VALUES (?, ?)",
     "trials": f"INSERT OR REPLACE INTO trials VALUES ({', '.join('?' * len(TrialRow._fields))})",
@@ -31,8 +34,8 @@ def create(folder: Path, info: RunInfo, fingerprint: dict[str, str]) -> Path:
         try:
             with closing(sqlite3.connect(draft, isolation_level=None)) as database:
                 database.executescript(
-                    f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID};"
-                    f"PRAGMA user_version = {FORMAT_VERSION}; BEGIN; {TABLES}"
+                    f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+                    f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; BEGIN;{TABLES}"
                 )
                 _put(database, "info", info)
                 _put(database, "fingerprint", fingerprint)
@@ -70,19 +73,19 @@ class RunWriter:
         if result.judge_usage or result.simulator_usage:
             graders = (result.judge_usage or NO_USAGE) + (result.simulator_usage or NO_USAGE)
         row = (
-            *(position, result.trial, result.id, result.verdict, result.mode, result.error_source, result.status),
-            *(result.agent_seconds, usage.model_calls, usage.input_tokens, usage.output_tokens, usage.cost),
-            *(graders.total_tokens, graders.cost, _marks(result), digest, self._number),
-        )
+            position, result.trial, result.id, result.verdict, result.mode, result.error_source, result.status,
+            result.agent_seconds, usage.model_calls, usage.input_tokens, usage.output_tokens, usage.cost,
+            graders.total_tokens, graders.cost, _marks(result), digest, self._number,
+        )  # fmt: skip
         self._rows["results"].append((self._number, encoded))
         self._rows["trials"].append(row)
         self._bytes += len(encoded)
 
     def add_eval(self, position: int, done: EvalResult) -> None:
         row = (
-            *(position, done.id, done.verdict, int(done.errored), done.mode, done.passes, done.graded),
-            *(done.planned, done.min_pass_rate, len(done.results), sum([result.seconds for result in done.results])),
-        )
+            position, done.id, done.verdict, int(done.errored), done.mode, done.passes, done.graded,
+            done.planned, done.min_pass_rate, len(done.results), sum(map(_SECONDS, done.results)),
+        )  # fmt: skip
         self._rows["evals"].append(row)
         if self._bytes > _BATCH_BYTES:
             self.flush()
@@ -117,7 +120,9 @@ class RunWriter:
 
 
 def _marks(result: Result) -> bytes | None:
-    marks = Marks(list(result.tags), ungraded=len(result.metadata.get("ungraded_ground_truth", ())))
+    marks = Marks(list(result.tags))
+    if result.metadata:
+        marks.ungraded = len(result.metadata.get("ungraded_ground_truth", ()))
     for assertion in result.assertions:
         if not assertion.passed:
             marks.missed.append(assertion.name)

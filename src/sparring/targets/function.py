@@ -74,29 +74,30 @@ class FunctionTarget(Target):
 
 
 class FunctionSession(AgentSession):
-    _invocation: Invocation | None = None
     _task: asyncio.Task[Settled]
 
     def __init__(self, target: FunctionTarget, log: SessionLog) -> None:
         self._target = target
         self._log = log
+        self._invocation: Invocation | None = None
         self._state: dict[str, Any] = {}
         self._working: list[asyncio.Future[Any]] = []
 
     async def run(self, request: TurnRequest) -> Settled:
+        loop = asyncio.get_running_loop()
         if request.answers is None or self._invocation is None:
-            await self.cancel()
+            self._abandon()
             first_event = self._log.facts.turns[-1].event_index
             invocation = self._invocation = Invocation(
                 self._log, request, self._state, first_event, threading.get_ident()
             )
-            self._task = asyncio.create_task(self._invoke(invocation))
+            self._task = loop.create_task(self._invoke(invocation))
             self._working.append(self._task)
         else:
             invocation = self._invocation
             self._answer(invocation, request.answers)
 
-        invocation.wake = asyncio.get_running_loop().create_future()
+        invocation.wake = loop.create_future()
         if not invocation.waiting and not self._task.done():
             await invocation.wake
         seen = None
@@ -176,6 +177,9 @@ class FunctionSession(AgentSession):
                     waiting.set_exception(asyncio.CancelledError())
 
     async def cancel(self) -> None:
+        self._abandon()
+
+    def _abandon(self) -> None:
         if invocation := self._invocation:
             self._invocation = None
             with self._log.lock:
@@ -185,7 +189,7 @@ class FunctionSession(AgentSession):
             invocation.rouse()
 
     async def close(self) -> None:
-        await self.cancel()
+        self._abandon()
         for work in self._working:
             if not work.done():
                 await asyncio.wait([work])

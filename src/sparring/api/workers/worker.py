@@ -153,7 +153,8 @@ async def _serve(hello: messages.Hello, orders: BinaryIO, out: BinaryIO) -> None
                     worker.look()
                 worker.over.result()
         worker.send_back()
-        worker.say(messages.Closed(*project.redactor.data([stage.problems, stage.notes]), stage.tools))
+        problems, notes = project.redactor.data([stage.problems, stage.notes])
+        worker.say(messages.Closed(problems, notes, stage.tools))
 
 
 def main() -> None:
