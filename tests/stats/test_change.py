@@ -46,6 +46,14 @@ def test_a_collapse_is_scipys_fisher_test_over_the_number_of_evals(pair, evals):
     assert collapsed(pair, evals) == (fisher_exact(table(pair), alternative="less").pvalue * evals <= 0.005)
 
 
+@pytest.mark.parametrize("new_passes", [89_600, 89_700, 90_000])
+def test_a_collapse_is_right_for_very_many_trials(new_passes):
+    pair = Pair(90_000, 100_000, new_passes, 100_000)
+    assert (
+        collapsed(pair, 1) == (fisher_exact(table(pair), alternative="less").pvalue <= 0.005) == (new_passes < 89_650)
+    )
+
+
 @given(st.lists(any_pairs, min_size=1, max_size=12))
 def test_the_interval_the_p_value_and_the_direction_tell_one_story(pairs):
     found = change(Counter(pairs))

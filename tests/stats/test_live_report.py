@@ -4,6 +4,10 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from sparring import compare, reply
+from sparring.stats.reliability import MAX_K, reliability
+from tests.support.provider import Provider
+
 
 def test_tau_bench_through_the_command(data, plays):
     tasks = defaultdict(str)
@@ -46,6 +50,53 @@ def test_the_console_gives_each_figure_with_its_interval_and_its_count(plays):
     assert "Cost: $0.10, $0.01 a trial (10 of 10 trials)" in out
     assert "\x1b" not in out
     assert out.splitlines()[-1].startswith("1 passed, 1 failed")
+
+
+def test_a_figure_that_was_not_seen_is_not_averaged_in_as_zero(project):
+    project.write(
+        "evals/a.py",
+        """
+        import openai, sparring
+
+        def agent(message, ctx):
+            if message == "reported":
+                return ctx.usage(100, 10)
+            with openai.OpenAI() as client:
+                said = [{"role": "user", "content": message}]
+                list(client.chat.completions.create(model="m", messages=said, stream=message == "uncounted"))
+
+        @sparring.eval(target=agent, trials=3)
+        async def it(t):
+            await t.send(["counted", "uncounted", "reported"][t.trial])
+        """,
+    )
+    with Provider(respond=lambda request: reply("hi", input_tokens=100, output_tokens=10)) as provider:
+        stats = project.run(env=provider.env).json["stats"]
+    assert stats["input_tokens"] == {"total": 200, "mean": 100, "trials": 2}
+    assert stats["model_calls"] == {"total": 2, "mean": 1, "trials": 2}
+    assert [shift.name for shift in compare("latest", "latest", root=project.root).usage] == ["seconds"]
+
+
+def test_the_table_does_not_grow_with_the_number_of_trials():
+    assert [figure.k for figure in reliability({(90_000, 100_000): 1})] == list(range(1, MAX_K + 1))
+
+
+def test_a_plain_run_imports_no_statistics(project):
+    project.write(
+        "evals/a.py",
+        """
+        import atexit, sys, sparring
+
+        atexit.register(lambda: print(*sys.modules, file=sys.__stderr__))
+
+        @sparring.eval(target=lambda message: "ok")
+        async def it(t):
+            await t.send("Hi")
+        """,
+    )
+    loaded = project.sparring("run").err.split()
+    assert "sparring.api.run" in loaded
+    assert not [name for name in loaded if any(part in name for part in ("stats", "statistics", "compar", "stopping"))]
 
 
 def test_a_run_with_nothing_graded_has_no_figures(plays):

@@ -7,7 +7,7 @@ from sparring import reply
 from sparring.core.records import Usage
 from sparring.core.results import Result
 from sparring.core.verdicts import conclude
-from sparring.runner.stopping import Budget, is_settled
+from sparring.runner.stopping import Budget, Progress
 from tests.support.provider import Provider
 
 VERDICTS = ("passed", "scored", "failed", "skipped")
@@ -24,7 +24,7 @@ def test_an_eval_is_settled_exactly_when_no_further_trial_could_change_its_verdi
 
     for seen in (seen for count in range(1, 5) for seen in product(VERDICTS, repeat=count) if seen[0] != "skipped"):
         endings = {conclude(results(seen + rest), 5, rate).verdict for rest in product(VERDICTS, repeat=5 - len(seen))}
-        assert is_settled(results(seen), 5, rate) == (len(endings) == 1), seen
+        assert Progress().is_settled(results(seen), 5, rate) == (len(endings) == 1), seen
         if len(endings) == 1:
             assert {conclude(results(seen), 5, rate).verdict} == endings
 
@@ -102,6 +102,14 @@ def test_the_judge_and_the_simulated_user_spend_the_budget_unless_replayed(run_m
     budget = Budget(None, 1000, run_mode)
     budget.add(Result("it", 0, "passed", mode, usage=Usage(1), judge_usage=Usage(10), simulator_usage=Usage(100)))
     assert budget.spent.total_tokens == spent
+
+
+def test_a_budget_says_when_it_could_not_see_the_agent():
+    budget = Budget(None, 1000, "live")
+    budget.add(Result("it", 0, "passed", judge_usage=Usage(10, counted=1)))
+    assert "limited only the judge" in budget.notes()[0]
+    budget.add(Result("it", 1, "passed", usage=Usage(10, counted=1)))
+    assert budget.notes() == []
 
 
 def test_a_budget_counts_a_real_sdks_calls(project):

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from sparring.reports.statistics import hides_calls, is_uncounted
 from sparring.stats.change import Change, Direction, Pair, change, collapsed
 from sparring.stats.intervals import Estimate
 from sparring.store.run_file import RunFile
@@ -15,7 +16,7 @@ from sparring.store.tallies import Tally, is_pass, is_unpriced, tallies
 
 
 class Moved(Struct, frozen=True, gc=False):
-    """An eval whose verdict or pass rate changed."""
+    """An eval whose verdict changed, or that passed some trials and now passes none."""
 
     id: str
     base_passes: int
@@ -92,7 +93,7 @@ def comparison(base: RunFile, new: RunFile, strict: bool) -> Comparison:
         moved = Moved(id, *pair, passes, after.live)
         (live if before.live or after.live else exact)[pair] += 1
         found.changed_mode += before.live != after.live
-        if passed != passes:
+        if passed != passes or (before.passes and not after.passes):
             found.flipped.append(moved)
         if passed and not passes and not after.live:
             found.regressions.append(moved)
@@ -144,8 +145,10 @@ def _soft_scores(tally: Tally) -> dict[str, float]:
 def _usage(tally: Tally) -> dict[str, float]:
     trials = tally.trials
     totals = {"seconds": sum([trial.agent_seconds for trial in trials])} if tally.live else {}
-    totals["model_calls"] = sum([trial.model_calls for trial in trials])
-    totals["tokens"] = sum([trial.input_tokens + trial.output_tokens for trial in trials])
-    if not any(is_unpriced(trial) for trial in trials):
+    if not any(map(hides_calls, trials)):
+        totals["model_calls"] = sum([trial.model_calls for trial in trials])
+    if not any(map(is_uncounted, trials)):
+        totals["tokens"] = sum([trial.input_tokens + trial.output_tokens for trial in trials])
+    if not any(map(is_unpriced, trials)):
         totals["cost"] = sum([trial.cost or 0.0 for trial in trials])
     return {name: total / len(trials) for name, total in totals.items()}

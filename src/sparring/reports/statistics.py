@@ -84,6 +84,16 @@ class Statistics(Struct, kw_only=True):
     grader_cost: Amount | None
 
 
+def is_uncounted(trial: TrialRow) -> bool:
+    """Its model calls came with no token count, which isn't a count of zero."""
+    return bool(trial.model_calls) and not (trial.input_tokens or trial.output_tokens)
+
+
+def hides_calls(trial: TrialRow) -> bool:
+    """The agent reported its tokens, and its model calls were out of sight."""
+    return bool(trial.input_tokens or trial.output_tokens) and not trial.model_calls
+
+
 class _Sums:
     def __init__(self, fair: bool) -> None:
         self._fair = fair
@@ -95,7 +105,7 @@ class _Sums:
         self.evals = self.planned = self.graded = self.single_samples = 0
         self.model_calls = self.input_tokens = self.output_tokens = self.grader_tokens = 0
         self.cost = self.grader_cost = 0.0
-        self.unpriced = self.grader_unpriced = 0
+        self.hidden = self.uncounted = self.unpriced = self.grader_unpriced = 0
 
     def add_eval(self, tally: Tally) -> None:
         graded, missed = len(tally.trials), set[str]()
@@ -127,6 +137,8 @@ class _Sums:
             self.input_tokens += trial.input_tokens
             self.output_tokens += trial.output_tokens
             self.cost += trial.cost or 0.0
+            self.hidden += hides_calls(trial)
+            self.uncounted += is_uncounted(trial)
             self.unpriced += is_unpriced(trial)
         if trial.grader_tokens:
             self.grader_tokens += trial.grader_tokens
@@ -161,9 +173,9 @@ def measure(run: RunFile) -> Statistics:
         flaky=[rate.id for rate in sums.rates if rate.flaky],
         most_missed=[Missed(name, trials, sums.missed_evals[name]) for name, trials in worst],
         latency=None if withheld or not sums.seconds else _latency(sums.seconds),
-        model_calls=amount(sums.model_calls),
-        input_tokens=amount(sums.input_tokens),
-        output_tokens=amount(sums.output_tokens),
+        model_calls=amount(sums.model_calls, sums.hidden),
+        input_tokens=amount(sums.input_tokens, sums.uncounted),
+        output_tokens=amount(sums.output_tokens, sums.uncounted),
         cost=amount(sums.cost, sums.unpriced),
         grader_tokens=amount(sums.grader_tokens),
         grader_cost=amount(sums.grader_cost, sums.grader_unpriced),
@@ -223,7 +235,7 @@ def _suite_lines(stats: Statistics) -> Iterator[str]:
 
 def _eval_lines(stats: Statistics) -> Iterator[str]:
     if stats.evals:
-        yield f"Evals, worst first ({len(stats.flaky):,} flaky):"
+        yield f"Evals, worst first ({len(stats.flaky):,} flaky{' in the trials that ran' * bool(stats.withheld)}):"
     for rate in nsmallest(_LISTED, stats.evals, key=lambda rate: rate.passes / rate.graded):
         figure = percent(rate.pass_rate).ljust(26) if rate.pass_rate else ""
         counts = f"{rate.passes} passed, {rate.graded} of {rate.planned} graded"

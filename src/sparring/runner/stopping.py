@@ -1,12 +1,12 @@
 """When a run may stop spending: `--early-stop`, `--max-cost` and `--max-tokens`."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from sparring.core.records import NO_USAGE, Usage
-from sparring.core.results import Result
+from sparring.core.results import Result, Verdict
 from sparring.core.verdicts import broke_must_hold, meets
 from sparring.stats.sequential import SequentialTest, round_ending_at
 from sparring.store.run_file import RunFile
@@ -23,11 +23,15 @@ class Budget(Struct):
     max_tokens: int | None
     mode: RunMode
     spent: Usage = NO_USAGE
+    saw_agent: bool = False
+    live: bool = False
 
     def add(self, result: Result) -> None:
         """Scripted and replayed answers are free."""
         if result.mode == "live":
             self.spent += result.usage
+            self.live = True
+            self.saw_agent |= bool(result.usage.counted)
         if self.mode != "replay" and (result.mode != "replayed" or self.mode == "record"):
             self.spent += (result.judge_usage or NO_USAGE) + (result.simulator_usage or NO_USAGE)
 
@@ -46,6 +50,15 @@ class Budget(Struct):
         if self.max_cost and spent.counted and spent.cost is None:
             return "A model's price is unknown, so --max-cost can't be kept. Use --max-tokens."
         return None
+
+    def notes(self) -> list[str]:
+        if self.mode == "replay":
+            return []
+        if not self.spent.counted:
+            return ["No live model usage was seen, so the budget limited nothing."]
+        if self.live and not self.saw_agent:
+            return ["No model usage of the agent's was seen, so the budget limited only the judge and simulated user."]
+        return []
 
 
 class Watch:
@@ -91,6 +104,33 @@ class Watch:
             self.test.add(base[span], new)
 
 
+class Progress:
+    """One eval's trials so far. It reads each once, so that asking after every trial stays linear."""
+
+    def __init__(self) -> None:
+        self._verdicts: Counter[Verdict] = Counter()
+        self._guarded = self._broken = False
+
+    def is_settled(self, results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
+        """Whether the remaining trials can't change the eval's verdict, however they go. `results` only grows."""
+        verdicts = self._verdicts
+        for result in results[verdicts.total() :]:
+            verdicts[result.verdict] += 1
+            self._guarded |= any(assertion.must_hold for assertion in result.assertions)
+            self._broken |= broke_must_hold(result)
+        most = planned - verdicts["skipped"]
+
+        def enough(passes: int) -> bool:
+            return meets(passes, most, min_pass_rate)
+
+        if self._broken or not enough(most - verdicts["failed"]):
+            return True
+        if self._guarded:
+            return False  # the next trial could break it
+        passed, left = verdicts["passed"], planned - len(results)
+        return enough(passed) or (enough(passed + verdicts["scored"]) and not enough(passed + left))
+
+
 class Stopping(Struct):
     """The scheduler's `StoppingRule`."""
 
@@ -99,6 +139,8 @@ class Stopping(Struct):
     one_trial_at_a_time: bool
     """Whether an eval ends once its verdict is settled. Trials that were all in flight by then would save nothing."""
     reason: str | None = None
+    _progress: dict[str, Progress] = field(default_factory=dict)
+    """Of the evals that will be asked about again."""
 
     def started(self, eval_id: str, trial: int, planned: int) -> None:
         if self.watch:
@@ -114,22 +156,13 @@ class Stopping(Struct):
                 self.reason = REGRESSED
 
     def settled(self, results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
-        return self.one_trial_at_a_time and is_settled(results, planned, min_pass_rate)
+        if not self.one_trial_at_a_time:
+            return False
+        progress = self._progress.pop(results[0].id, None) or Progress()
+        settled = progress.is_settled(results, planned, min_pass_rate)
+        if not settled and len(results) + 1 < planned:
+            self._progress[results[0].id] = progress
+        return settled
 
     def notes(self) -> list[str]:
-        if self.budget and self.budget.mode != "replay" and not self.budget.spent.counted:
-            return ["No live model usage was seen, so the budget limited nothing."]
-        return []
-
-
-def is_settled(results: Sequence[Result], planned: int, min_pass_rate: float | None) -> bool:
-    """Whether the remaining trials can't change the eval's verdict, however they go."""
-    verdicts = [result.verdict for result in results]
-    most = planned - verdicts.count("skipped")
-    if not meets(most - verdicts.count("failed"), most, min_pass_rate) or any(map(broke_must_hold, results)):
-        return True
-    if any(assertion.must_hold for result in results for assertion in result.assertions):
-        return False  # the next trial could break it
-    passed, scored, left = verdicts.count("passed"), verdicts.count("scored"), planned - len(results)
-    sure_to_be_scored = meets(passed + scored, most, min_pass_rate) and not meets(passed + left, most, min_pass_rate)
-    return meets(passed, most, min_pass_rate) or sure_to_be_scored
+        return self.budget.notes() if self.budget else []

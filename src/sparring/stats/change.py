@@ -6,7 +6,7 @@ and could then say nothing about a suite of one, or about one eval in ten that s
 
 from collections import Counter
 from collections.abc import Mapping
-from math import comb, erfc, sqrt
+from math import erfc, exp, lgamma, sqrt
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -81,8 +81,17 @@ def collapsed(pair: Pair, evals: int) -> bool:
     This is Fisher's exact test with Bonferroni's correction.
     """
     passes = pair.base_passes + pair.new_passes
-    ways = sum(comb(pair.new_trials, new) * comb(pair.base_trials, passes - new) for new in range(pair.new_passes + 1))
-    return ways / comb(pair.base_trials + pair.new_trials, passes) <= _COLLAPSE_RISK / evals
+    every = _log_comb(pair.base_trials + pair.new_trials, passes)
+    chance = sum(
+        exp(_log_comb(pair.new_trials, new) + _log_comb(pair.base_trials, passes - new) - every)
+        for new in range(max(passes - pair.base_trials, 0), pair.new_passes + 1)
+    )
+    return chance <= _COLLAPSE_RISK / evals
+
+
+def _log_comb(items: int, chosen: int) -> float:
+    """`math.comb` is exact, and a sum of its numbers takes seconds at ten thousand trials."""
+    return lgamma(items + 1) - lgamma(chosen + 1) - lgamma(items - chosen + 1)
 
 
 class _Noise(Struct, frozen=True):

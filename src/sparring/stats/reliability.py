@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from sparring.stats.intervals import Estimate, clustered_mean, pass_rate
 
+MAX_K = 1000
+"""So that the report doesn't grow with the number of trials."""
+
 
 class Reliability(Struct, frozen=True):
     k: int
@@ -17,7 +20,7 @@ class Reliability(Struct, frozen=True):
 
 
 def reliability(evals_by_tally: Mapping[tuple[int, int], int]) -> list[Reliability]:
-    """The unbiased estimates for every k, given how many evals had each tally of passes and graded trials."""
+    """The unbiased estimates for each k, given how many evals had each tally of passes and graded trials."""
     any_pass: defaultdict[int, Counter[float]] = defaultdict(Counter)
     all_pass: defaultdict[int, Counter[float]] = defaultdict(Counter)
     for (passes, trials), evals in evals_by_tally.items():
@@ -40,7 +43,7 @@ def reliability(evals_by_tally: Mapping[tuple[int, int], int]) -> list[Reliabili
 def _all_drawn(wanted: int, trials: int) -> Iterator[float]:
     """C(wanted, k) / C(trials, k) for k from 1, each from the last so that a thousand trials stay cheap."""
     chance = 1.0
-    for drawn in range(trials):
+    for drawn in range(min(trials, MAX_K)):
         chance *= max(wanted - drawn, 0) / (trials - drawn)
         yield chance
 
