@@ -145,6 +145,12 @@ def test_bad_input_is_refused_before_any_call(here, last, options, problem):
     assert not calls
 
 
+def test_a_column_that_is_empty_in_every_row_is_refused(here):
+    here.write("labels.csv", "input,output,label\nWhen?,,yes\nWhy?,,no\n")
+    with pytest.raises(UsageError, match="'output' is empty in every case"):
+        sparring.calibrate("labels.csv", "Is right", judge=lambda request: True)
+
+
 @pytest.mark.parametrize(
     ("flags", "problem"),
     [

@@ -77,10 +77,11 @@ def shop(project):
 
 def test_an_audit_finds_evals_that_verify_nothing_and_leaves_no_run(shop):
     audit = shop.sparring("audit", "--json")
-    ids = {key: [entry["id"] for entry in value] for key, value in audit.json.items() if key != "evals"}
+    ids = {key: [entry["id"] for entry in value] for key, value in audit.json.items() if isinstance(value, list)}
     assert ids == {
         "vacuous": ["a/only_negative", "a/offline"],
         "unknown_tools": ["a/misspelt/0000"],
+        "unchecked_tools": [],
         "soft_only": ["a/soft"],
         "undecided": ["a/skips"],
         "unconfirmed_tools": ["a/unlisted"],
@@ -97,6 +98,20 @@ def test_tools_can_be_read_from_a_saved_run_with_no_call_to_the_agent(shop):
     assert misspelt.code == 1
     assert "evals/a.py:26  not_called_tool(refnud) names 'refnud'. Did you mean 'refund'?" in misspelt.out
     assert not (shop.root / "called").exists()
+
+
+def test_a_tool_that_could_not_be_checked_fails_the_audit(shop):
+    assert shop.run("a/sound").code == 0
+    absent = shop.sparring("audit", "a/misspelt", "--tools-from", "latest")
+    assert (absent.code, "not_called_tool(refnud): the run " in absent.out) == (1, True)
+    shop.write("shop.py", "def reply(message): raise RuntimeError('no key is set')")
+    broken = shop.sparring("audit", "a/misspelt", "--json")
+    assert (broken.code, "no key is set" in broken.json["unchecked_tools"][0]["reason"]) == (1, True)
+
+
+def test_an_audit_in_which_no_eval_came_to_a_verdict_is_not_green(shop):
+    audit = shop.sparring("audit", "a/skips")
+    assert (audit.code, "nothing was checked" in audit.out) == (1, True)
 
 
 def test_a_frameworks_registered_tools_are_its_offer(project):

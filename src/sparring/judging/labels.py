@@ -50,7 +50,14 @@ class LabelledFile(Struct, frozen=True):
         """Reads every case, so that no call is paid for before a bad one is found."""
         if fold(self.label) in map(fold, self.fields):
             raise UsageError(f"--fields has {self.label!r}, which would show the judge the label. Leave it out.")
-        passes = sum(case.label for case in self)
+        passes, shown, filled = 0, set[str](), set[str]()
+        for case in self:
+            passes += case.label
+            shown.update(case.state)
+            filled.update(field for field, value in case.state.items() if value not in (None, ""))
+        if empty := shown - filled:
+            advice = "Fill it in, or name the keys to show the judge with --fields."
+            raise DataError(self.path, None, f"{min(empty)!r} is empty in every case. {advice}")
         if self.passing and not passes:
             raise DataError(self.path, None, f"no case has the label {preview(self.passing)} given as --pass-label.")
 

@@ -28,10 +28,14 @@ class NamedTool(Struct, frozen=True, gc=False):
 
 class Audit(Struct, kw_only=True):
     evals: int = 0
+    tried: int = 0
+    """Those that weren't skipped, or held up by a judge, a simulated user or a timeout."""
     vacuous: list[Remark] = []
     """They pass against an agent that does nothing."""
     unknown_tools: list[NamedTool] = []
     """The agent was never offered them."""
+    unchecked_tools: list[Remark] = []
+    """Never seen, in evals that didn't get to run on the real agent."""
     soft_only: list[Remark] = []
     """An idle agent misses only soft thresholds, which fail a run only with `--strict`."""
     undecided: list[Remark] = []
@@ -41,7 +45,7 @@ class Audit(Struct, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        return not self.vacuous and not self.unknown_tools
+        return bool(self.tried) and not (self.vacuous or self.unknown_tools or self.unchecked_tools)
 
     def __bool__(self) -> bool:
         """So that `assert sparring.audit()` can't be falsely green."""
@@ -55,6 +59,7 @@ def findings(idle: RunFile, real: RunFile) -> Audit:
         ids.add(result.id)
         _sort_idle(result, found)
     known, listing = _tools_on_offer(real)
+    obstacles = _obstacles(real, ids)
     reported: set[tuple[str | None, str]] = set()
     # A body may stop early in either run, so the assertions of both are read.
     for result in (result for run in (real, idle) for result in run.results() if result.id in ids):
@@ -64,13 +69,28 @@ def findings(idle: RunFile, real: RunFile) -> Audit:
                 if tool not in known and place not in reported:
                     reported.add(place)
                     named = NamedTool(result.id, assertion.location, assertion.name, tool, nearest(tool, known))
-                    (found.unknown_tools if result.id in listing else found.unconfirmed_tools).append(named)
+                    if result.id in listing:
+                        found.unknown_tools.append(named)
+                    elif why := obstacles.get(result.id):
+                        found.unchecked_tools.append(Remark(result.id, assertion.location, f"{assertion.name}: {why}"))
+                    else:
+                        found.unconfirmed_tools.append(named)
     return found
+
+
+def _obstacles(real: RunFile, ids: set[str]) -> dict[str, str]:
+    """For the evals that the real agent didn't get through, why not."""
+    why = dict.fromkeys(ids - {row.id for row in real.trial_rows()}, f"the run {real.info.run_id} doesn't hold it")
+    for result in real.results("error_source IN ('agent', 'recording', 'timeout')"):
+        why[result.id] = (result.error or "").partition("\n")[0]
+    return why
 
 
 def _sort_idle(result: Result, found: Audit) -> None:
     missed = [assertion for assertion in result.assertions if not assertion.passed and not assertion.errored]
-    if result.error_source == "agent" or any(assertion.severity == "gate" for assertion in missed):
+    noticed = result.error_source == "agent" or any(assertion.severity == "gate" for assertion in missed)
+    found.tried += noticed or (result.verdict != "skipped" and result.error_source in (None, "eval"))
+    if noticed:
         return
     if result.verdict == "passed":
         names = ", ".join(dict.fromkeys(assertion.name for assertion in result.assertions))
@@ -104,6 +124,7 @@ def lines(found: Audit) -> Iterator[str]:
     sections = {
         "These pass against an agent that does nothing:": [*map(_remark, found.vacuous)],
         "These name a tool that the agent was never offered:": [*map(_named, found.unknown_tools)],
+        "These name a tool that couldn't be checked:": [*map(_remark, found.unchecked_tools)],
         "Note: only soft checks notice an agent that does nothing, so these fail it only with --strict:": [
             *map(_remark, found.soft_only)
         ],
@@ -115,6 +136,8 @@ def lines(found: Audit) -> Iterator[str]:
     for title, entries in sections.items():
         if entries:
             yield from (title, *(f"  {one_line(entry)}" for entry in entries), "")
+    if not found.tried:
+        yield "No eval came to a verdict, so nothing was checked."
     yield (
         f"{plural(found.evals, 'eval')} audited: {len(found.vacuous):,} passed an idle agent, "
         f"{plural(len(found.unknown_tools), 'unknown tool')}, {len(found.undecided):,} undecided"
