@@ -67,6 +67,11 @@ def test_one_eval_that_stops_working_is_not_lost_in_a_noisy_suite(compare):
     assert [moved["id"] for moved in found["regressions"]] == ["s/e/dead"]
 
 
+def test_an_eval_that_stopped_passing_is_listed_first_though_it_already_failed(compare):
+    text = compare({"a": "1111", "dead": "1110"}, {"a": "1110", "dead": "0000"}).out
+    assert 0 < text.find("s/e/dead  (live, 3 of 4 to 0 of 4") < text.find("s/e/a  (live, 4 of 4 to 3 of 4")
+
+
 def test_runs_too_small_to_detect_anything_say_so(compare):
     assert "could not have detected a fall of any size" in compare({"a": "1"}, {"a": "0"}).out
 
@@ -112,6 +117,52 @@ def test_a_baseline_does_not_excuse_a_pass_rate_that_was_set(plays):
     plays(a="1100", b="1110")
     run = plays("--baseline", "latest", "--min-pass-rate", 0.75, a="1100", b="1110")
     assert (run.code, run.json["comparison"]["failures"]) == (1, ["s/e/a: 2 of 4 passed, below its rate of 0.75"])
+
+
+def test_a_baseline_does_not_excuse_an_added_eval_that_never_passed(plays):
+    plays(a="110", known="000")
+    run = plays("--baseline", "latest", a="101", known="000", flaky="010", broken="000", scripted="0")
+    assert (run.code, run.json["comparison"]["verdict"]) == (1, "no detectable change")
+    assert run.json["comparison"]["failures"] == [
+        "s/e/broken: it isn't in the baseline, and passed in no trial",
+        "s/e/scripted: it isn't in the baseline, and passed in no trial",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "code"),
+    [
+        ({"a": "1", "b": "1", "scripted": "1"}, {"a": "a", "b": "a", "scripted": "1"}, 1),
+        ({"a": "a", "b": "a"}, {"a": "a", "b": "a"}, 1),
+        ({"a": "0"}, {"a": "0"}, 0),
+    ],
+    ids=["too small to tell", "a baseline as dead", "a known failure"],
+)
+def test_a_dead_agent_is_never_green_against_a_baseline(plays, base, new, code):
+    plays(**base)
+    run = plays("--baseline", "latest", **new)
+    assert (run.code, run.json["comparison"]["failures"]) == (code, ["no live trial passed"] * code)
+
+
+@pytest.mark.parametrize("flags", [(), ("--early-stop",)])
+def test_running_a_regression_again_does_not_make_it_the_baseline(plays, flags):
+    good = plays(**suite("11111")).json["run_id"]
+    for each, code in (("10000", 1), ("10000", 1), ("11111", 0)):
+        run = plays("--baseline", "latest", *flags, **suite(each))
+        assert (run.code, run.json["comparison"]["base_run"]) == (code, good)
+
+
+def test_a_resumed_run_is_not_its_own_baseline(plays):
+    only = plays(a="10").json["run_id"]
+    again = plays("--resume", "--baseline", only, console=True, a="10")
+    assert (again.code, "can't be its own baseline" in again.text) == (1, True)
+
+
+def test_the_standing_counts_the_baselines_evals_that_did_not_run(plays, project):
+    plays(a="1", gone="1", off="1")
+    assert plays("--baseline", "latest", "--markdown", "report.md", a="1", off="-").code == 0
+    heading = (project.root / "report.md").read_text(encoding="utf-8").partition("\n")[0]
+    assert "2 evals of the baseline didn't run" in heading
 
 
 def test_a_baseline_of_other_evals_is_never_green(plays, project):

@@ -1,6 +1,6 @@
 """`sparring.compare`, and what `--baseline`, `--early-stop` and the budgets add to a run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from sparring.api.options import PathLike, RunOptions
@@ -12,7 +12,7 @@ from sparring.reports.text import one_line
 from sparring.runner.project import find_root
 from sparring.runner.stopping import REGRESSED, Budget, Stopping, Watch
 from sparring.store.run_file import RunFile
-from sparring.store.runs import open_run
+from sparring.store.runs import open_run, run_paths
 from sparring.store.schema import TrialRow
 from sparring.store.tallies import is_pass, tallies, was_cut_short
 
@@ -22,7 +22,7 @@ def compare(
 ) -> Comparison:
     """Does what `sparring compare` does. A run is its id, its file, "latest", or what `sparring.run` returned."""
     before, after = (
-        open_baseline(run.path if isinstance(run, Summary) else run, find_root(root)) for run in (base, new)
+        _whole(open_run(run.path if isinstance(run, Summary) else run, find_root(root))) for run in (base, new)
     )
     found = comparison(before, after, strict or after.info.strict)
     if not found.paired:
@@ -30,9 +30,23 @@ def compare(
     return found
 
 
-def open_baseline(ref: PathLike, root: Path) -> RunFile:
+def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None = None) -> RunFile:
+    """`latest` passes over runs that failed against a baseline, or running a regression twice would turn it green."""
+    if ref != "latest":
+        return _whole(open_run(ref, root))
+    for path in run_paths(root):
+        if resumed is None or path.stem < resumed.info.run_id:
+            run = RunFile(path)
+            if not (run.has("comparison") and run.info.exit_code):
+                return _whole(run)
+    raise UsageError(
+        "--baseline latest found no earlier run, apart from any that failed against a baseline."
+        " Make one without --baseline, or name a run."
+    )
+
+
+def _whole(run: RunFile) -> RunFile:
     """Either side of a comparison must have run every trial that it planned."""
-    run = open_run(ref, root)
     id = run.info.run_id
     if not run.finished:
         raise UsageError(f"The run {id} is unfinished ({run.state}), so it can't be compared. Use --resume={id} first.")
@@ -46,8 +60,7 @@ def open_baseline(ref: PathLike, root: Path) -> RunFile:
 
 def refuse_unrelated(baseline: RunFile, ids: Iterable[str]) -> None:
     """Before any agent is called. `ids` are the selected functions'; a dataset's is empty, and may match anything."""
-    known = {part for row in baseline.eval_rows("graded") for part in _prefixes(row.id)}
-    if known.isdisjoint(ids):
+    if set(ids).isdisjoint(part for row in baseline.eval_rows("graded") for part in _prefixes(row.id)):
         raise UsageError(_unrelated(baseline, "this run"))
 
 
@@ -76,6 +89,8 @@ def stopping_rule(
 
 def judge_against(baseline: RunFile, run: RunFile, summary: Summary) -> tuple[bool, list[str]]:
     """Whether the run fails its gate, and the lines that say why."""
+    if baseline.info.run_id == run.info.run_id:
+        return True, [f"The run {run.info.run_id} can't be its own baseline. Name an earlier one."]
     if run.info.stopped == REGRESSED:
         found = Comparison(base_run=baseline.info.run_id, new_run=run.info.run_id, verdict="regressed")
     elif not run.finished or was_cut_short(run):
@@ -85,14 +100,22 @@ def judge_against(baseline: RunFile, run: RunFile, summary: Summary) -> tuple[bo
         if not found.paired:
             run.info.problems.append(_unrelated(baseline, "this run"))
             return True, []
-    found.failures = ["a regression from the baseline"] * (found.verdict == "regressed") + list(_unexcused(run))
+    found.failures = [*_of_the_suite(found, summary), *_unexcused(run, set(found.added))]
     summary.comparison = found
     if found.failures:
         return True, [*lines(found), *listed("What fails this run", found.failures, one_line)]
     return False, lines(found) + ["With a baseline, these failed evals don't fail the run."] * bool(summary.failed)
 
 
-def _unexcused(run: RunFile) -> Iterator[str]:
+def _of_the_suite(found: Comparison, summary: Summary) -> Iterator[str]:
+    if found.verdict == "regressed":
+        yield "a regression from the baseline"
+    # The test can miss even a dead agent, if the runs are small or it was as dead in the baseline.
+    elif (live := found.live) and not live.new and (live.base or summary.errored >= summary.live):
+        yield "no live trial passed"
+
+
+def _unexcused(run: RunFile, added: Collection[str]) -> Iterator[str]:
     """The failures that a baseline doesn't excuse."""
     for tally in tallies(run, run.info.strict):
         if tally.passes == len(tally.trials):
@@ -103,6 +126,8 @@ def _unexcused(run: RunFile) -> Iterator[str]:
             yield f"{tally.id}: an error that isn't the agent's ({source})"
         elif tally.min_pass_rate and tally.verdict and not is_pass(tally.verdict, run.info.strict):
             yield f"{tally.id}: {tally.passes} of {len(tally.trials)} passed, below its rate of {tally.min_pass_rate:g}"
+        elif not tally.passes and tally.id in added:
+            yield f"{tally.id}: it isn't in the baseline, and passed in no trial"
 
 
 def _other_fault(trial: TrialRow) -> str | None:

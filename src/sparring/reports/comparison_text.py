@@ -41,8 +41,10 @@ def listed(title: str, items: Sequence[_T], show: Callable[[_T], str]) -> Iterat
 
 
 def _others(flipped: list[Moved], regressions: list[Moved]) -> list[Moved]:
+    """The furthest fall first, since only the first few are printed."""
     shown = {moved.id for moved in regressions}
-    return [moved for moved in flipped if not moved.passes_now and moved.id not in shown]
+    others = [moved for moved in flipped if not moved.passes_now and moved.id not in shown]
+    return sorted(others, key=lambda moved: moved.new_passes / moved.new_graded - moved.base_passes / moved.base_graded)
 
 
 def _rate_lines(found: Comparison) -> Iterator[str]:

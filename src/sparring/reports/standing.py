@@ -14,6 +14,11 @@ _LISTED = 20
 
 def standing(summary: Summary) -> str:
     """A few words, none of them the user's or the agent's."""
+    missing = len(summary.comparison.missing) if summary.comparison else 0
+    return _outcome(summary) + f"; {plural(missing, 'eval')} of the baseline didn't run" * bool(missing)
+
+
+def _outcome(summary: Summary) -> str:
     evals = plural(summary.passed + summary.failed + summary.scored + summary.skipped, "eval")
     if summary.comparison and summary.comparison.verdict == "regressed":
         return "regressed from the baseline"
