@@ -1,7 +1,9 @@
 import pytest
 
 import sparring
+from sparring.api.compare import open_baseline
 from sparring.core.errors import UsageError
+from sparring.store.runs import open_run
 
 
 def suite(plays_of_each, evals=10):
@@ -156,6 +158,14 @@ def test_a_resumed_run_is_not_its_own_baseline(plays):
     only = plays(a="10").json["run_id"]
     again = plays("--resume", "--baseline", only, console=True, a="10")
     assert (again.code, "can't be its own baseline" in again.text) == (1, True)
+
+
+def test_latest_is_the_run_before_the_one_being_resumed(plays, project):
+    first, second = (plays(a="10").json for _ in range(2))
+    resumed = open_run(second["run_id"], project.root)
+    assert open_baseline("latest", project.root, resumed).info.run_id == first["run_id"]
+    with pytest.raises(UsageError, match="no earlier run"):
+        open_baseline("latest", project.root, open_run(first["run_id"], project.root))
 
 
 def test_the_standing_counts_the_baselines_evals_that_did_not_run(plays, project):
