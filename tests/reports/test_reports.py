@@ -153,3 +153,17 @@ def test_a_newer_or_foreign_run_file_is_refused_by_name(project):
             database.execute(f"PRAGMA {pragma}")
         outcome = project.sparring("show", path)
         assert (outcome.code, message in outcome.err) == (2, True)
+
+
+def test_a_refused_run_leaves_its_error_in_place_of_the_last_reports(project):
+    project.write("evals/a.py", "def (")
+    project.write("old.xml", "<green/>")
+    assert project.sparring("run", "--junit", "old.xml", "--markdown", "run.md").code == 2
+    assert "evals/a.py can't be imported" in ElementTree.parse(project.root / "old.xml").find(".//error").text
+    assert "evals/a.py can't be imported" in (project.root / "run.md").read_text()
+
+
+def test_a_target_flag_that_no_eval_uses_is_checked_and_named(project):
+    project.write("evals/a.py", "import sparring\nown = sparring.eval(target=lambda m: m)(lambda t: t.send('hi'))")
+    assert project.sparring("run", "--target", "nowhere").code == 2
+    assert "--target wasn't used" in project.sparring("run", "--target", "json:dumps").out

@@ -7,8 +7,9 @@ SLOW = """
     import json, pathlib, time
     import sparring
 
-    @sparring.eval(cases=json.load(open("rows.json")), trials=2)
+    @sparring.eval(cases=json.load(open("rows")), trials=2)
     async def slow(t, row):
+        pathlib.Path("state.json").write_text(json.dumps(row))
         with open("ran", "a") as file:
             print(row, t.trial, file=file)
         if (row, t.trial) == ("c", 1) and pathlib.Path("hang").exists():
@@ -21,10 +22,13 @@ SLOW = """
 
 
 def cut_short(project, number, how="waiting"):
-    project.write("rows.json", '["a", "b", "c", "d"]')
+    project.write("rows", '["a", "b", "c", "d"]')
     project.write("evals/a.py", SLOW)
     project.write("evals/config.py", "import sparring\nconfig = sparring.Config(teardown=lambda _: print('torn down'))")
     project.write("hang", how)
+    project.write("state.json", "null")
+    project.write("agent.json", '{"tone": "kind"}')
+    project.write(".env", "MODEL=small\nSHOP_API_KEY=dummy-key-0001")
     with project.start("run", "a", "--max-concurrency", 1) as process:
         while not (project.root / "hanging").exists():
             assert process.poll() is None
@@ -47,6 +51,7 @@ def test_finished_results_are_kept_and_resume_runs_only_the_rest(project, number
         assert (code, "torn down" in out, "--resume" in out) == (130, True, True)
     assert ("interrupted" if number == signal.SIGINT else "killed") in project.sparring("runs").out
 
+    project.write(".env", "MODEL=small\nSHOP_API_KEY=dummy-key-0002")
     outcome = project.run("--resume")
     assert sorted((project.root / "ran").read_text().splitlines()) == ["c 1", "d 0", "d 1"]
     assert (outcome.code, outcome.json["passed"], outcome.json["failed"], len(outcome.json["results"])) == (1, 3, 1, 8)
@@ -59,12 +64,17 @@ def test_resume_refuses_and_names_a_change(project):
     def refusal(*flags):
         outcome = project.sparring("run", "--resume", *flags)
         assert (outcome.code, (project.root / "ran").exists()) == (2, False)
+        assert "torn down" not in outcome.out or "the target" in outcome.err or "the data of" in outcome.err
         return outcome.err
 
     assert "the mode was auto and is now live" in refusal("--live")
     assert "the target was none and is now json:dumps" in refusal("--target", "json:dumps")
-    project.write("rows.json", '["a", "changed", "c", "d"]')
+    project.write("rows", '["a", "changed", "c", "d"]')
     assert "the data of a/slow/0001 has changed" in refusal()
+    time.sleep(0.5)
+    project.write("agent.json", '{"tone": "curt"}')
+    project.write(".env", "MODEL=large")
+    assert "the variable MODEL has changed; the data file agent.json has changed" in refusal()
     project.write("shop/prompts/system.md", "Be kind.")
     project.write("evals/a.py", SLOW + "\n    # changed")
     assert "evals/a.py has changed; the file shop/prompts/system.md is new" in refusal()

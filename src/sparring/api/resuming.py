@@ -9,27 +9,25 @@ from sparring.api.project import Project
 from sparring.core.errors import UsageError
 from sparring.evals.definition import Eval
 from sparring.judging.settings import as_judge
-from sparring.runner.fingerprint import file_digests
+from sparring.runner.fingerprint import file_digests, setting_digests
 from sparring.store.run_file import RunFile
 
 _INHERITED = ("ids", "tags", "exclude_tags", "trials", "min_pass_rate", "strict")
 
 
-def fingerprint(project: Project, evals: Iterable[Eval], target: str, outputs: Iterable[Path]) -> dict[str, str]:
+def fingerprint(project: Project, evals: Iterable[Eval], outputs: Iterable[Path]) -> dict[str, str]:
     suite, options = project.suite, project.options
     data = [path for eval in evals if isinstance(path := getattr(eval.cases, "path", None), Path)]
     judge = options.judge and as_judge(options.judge).name
     asked = {
         "the command": f"{suite.command} {suite.name}".strip(),
         "the mode": options.mode,
-        "the target": target,
         "the option judge": str(judge),
         **{f"the option {name}": value for name, value in suite.options.items()},
         **{f"the option {name}": json.dumps(getattr(options, name)) for name in _INHERITED},
     }
-    return {key: project.redactor.text(value) for key, value in asked.items()} | file_digests(
-        project.root, data, outputs
-    )
+    asked = {key: project.redactor.text(value) for key, value in asked.items()}
+    return asked | setting_digests(project.root, options.env_file) | file_digests(project.root, data, outputs)
 
 
 def inherit_selection(options: RunOptions, earlier: RunFile) -> None:

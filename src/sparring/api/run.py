@@ -15,7 +15,7 @@ from sparring.evals.trial import Settings
 from sparring.reports.console import Console
 from sparring.reports.json_report import write_json
 from sparring.runner.capture import captured
-from sparring.runner.fingerprint import refuse_changes
+from sparring.runner.fingerprint import TARGET, refuse_changes
 from sparring.runner.loop import call_user, run_to_end
 from sparring.runner.plan import Plan
 from sparring.runner.resume import numbered, remaining
@@ -40,7 +40,7 @@ async def run_suite(suite: Suite, options: RunOptions, after: After | None = Non
     stdout = sys.stdout
     with (
         redirect_stdout(sys.stderr if options.json else stdout),
-        closing(SavedRun(suite, options)) as saved,
+        SavedRun(suite, options) as saved,
         captured(),
         opened(options, suite) as project,
     ):
@@ -50,8 +50,12 @@ async def run_suite(suite: Suite, options: RunOptions, after: After | None = Non
 
             refuse_unrelated(saved.baseline, selection.ids)
         plan = project.plan(settings, selection.evals)
+        asked = fingerprint(project, selection.evals, saved.reports.values())
+        if saved.earlier:
+            refuse_changes(saved.earlier, project.root, asked)
         async with _venue(project, settings, plan) as venue:
-            await _play(project, settings, selection, plan, venue, saved)
+            asked[TARGET] = project.redactor.text(venue.identity)
+            await _play(project, settings, selection, plan, venue, saved, asked)
         info = saved.info
         whole = info.state == "finished" and not options.filters and suite.stand_in is None
         problems = [*venue.problems, *(project.traffic.problems(unfiltered=True) if whole else ())]
@@ -76,17 +80,22 @@ def _venue(project: Project, settings: Settings, plan: Plan) -> AbstractAsyncCon
 
 
 async def _play(
-    project: Project, settings: Settings, selection: Selection, plan: Plan, venue: Venue, saved: SavedRun
+    project: Project,
+    settings: Settings,
+    selection: Selection,
+    plan: Plan,
+    venue: Venue,
+    saved: SavedRun,
+    asked: dict[str, str],
 ) -> None:
     options, earlier = project.options, saved.earlier
     entries = numbered(selection)
-    identity = fingerprint(project, selection.evals, venue.identity, saved.reports.values())
     if earlier:
-        refuse_changes(earlier.info.run_id, earlier.fingerprint(), identity)
+        refuse_changes(earlier, project.root, asked)
         # A recording is made from a trial of this process, so --record starts an unfinished eval again.
         entries = remaining(entries, earlier, project.redactor, project.traffic, keep_trials=not options.record)
     rule = _stopping_rule(options, saved, selection.count())
-    saved.begin(venue.target, identity, selection.count())
+    saved.begin(venue.target, asked, selection.count())
     info = saved.info
     with ExitStack() as stack:
         stack.callback(saved.save)

@@ -8,7 +8,15 @@ from time import monotonic
 from sparring.api.options import RunOptions
 from sparring.api.project import Project, Suite
 from sparring.api.resuming import inherit_selection
-from sparring.api.summaries import check_writable, report_paths, statistics_lines, summary_of, write_reports
+from sparring.api.summaries import (
+    check_writable,
+    report_paths,
+    statistics_lines,
+    summary_of,
+    write_refusals,
+    write_reports,
+)
+from sparring.core.errors import SparringError
 from sparring.core.reporter import Reporter
 from sparring.core.summary import RunInfo, Summary, exit_code
 from sparring.evals.config import Config
@@ -44,7 +52,7 @@ class SavedRun:
         if options.baseline:
             from sparring.api.compare import open_baseline
 
-            self.baseline = open_baseline(options.baseline, self._root)
+            self.baseline = open_baseline(options.baseline, self._root, self.earlier)
 
     def begin(self, target: dict[str, object], fingerprint: dict[str, str], selected: int | None) -> None:
         options, suite = self._options, self._suite
@@ -56,6 +64,7 @@ class SavedRun:
             info.run_id, info.started_at, info.problems = then.run_id, then.started_at, then.problems
             self._began -= then.seconds
             self._writer = RunWriter(self.earlier.path)
+            self._writer.save("comparison", None)  # it was of fewer results
             self.save()
             return
         if suite.runs is None:
@@ -72,6 +81,14 @@ class SavedRun:
     def save(self) -> None:
         assert self._writer
         self._writer.save("info", self.info)
+
+    def __enter__(self) -> "SavedRun":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close()
+        if isinstance(error, SparringError):
+            write_refusals(str(error), self.reports)
 
     def close(self) -> None:
         if self._writer:

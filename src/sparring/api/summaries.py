@@ -1,7 +1,7 @@
 """A stored run's summary, and the reports that are made from it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -42,7 +42,7 @@ def _measure(run: RunFile) -> Any:
 def _comparison(run: RunFile) -> Any:
     from sparring.reports.comparison import Comparison
 
-    return run.meta("comparison", Comparison | None)  # type: ignore[arg-type]
+    return run.meta("comparison", Comparison)
 
 
 def statistics_lines(run: RunFile, summary: Summary) -> list[str]:
@@ -79,7 +79,19 @@ def check_writable(paths: dict[str, Path]) -> None:
 
 def write_reports(summary: Summary, paths: dict[str, Path]) -> None:
     for kind, path in paths.items():
-        # Each module has a function of its own name, which gives the report in pieces.
-        render: Callable[[Summary], Iterable[str]] = getattr(import_module(f"sparring.reports.{kind}"), kind)
-        with _writing(kind, path), path.open("w", encoding="utf-8") as file:
-            file.writelines(render(summary))
+        _write(kind, path, kind, summary)
+
+
+def write_refusals(why: str, paths: dict[str, Path]) -> None:
+    """For a run that ended with an error and no summary, so that CI shows the cause. It raises nothing of its own."""
+    for kind, path in paths.items():
+        with suppress(UsageError):
+            if kind != "html" and not (path.exists() and path.stat().st_size):
+                _write(kind, path, "refusal", why)
+
+
+def _write(kind: str, path: Path, function: str, subject: Summary | str) -> None:
+    """Each kind is a module, whose functions give a report in pieces."""
+    render: Callable[[Any], Iterable[str]] = getattr(import_module(f"sparring.reports.{kind}"), function)
+    with _writing(kind, path), path.open("w", encoding="utf-8") as file:
+        file.writelines(render(subject))

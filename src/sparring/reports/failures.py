@@ -21,6 +21,8 @@ def particulars(result: EvalResult) -> str:
     if result.verdict == "skipped":
         return result.results[0].skip_reason or "no reason given"
     trials = f", {result.passes} of {result.graded} trials passed" if result.planned > 1 else ""
+    if skipped := len(result.results) - result.graded:
+        trials += f", {skipped} skipped"
     needs = f", needs {result.min_pass_rate:.0%}" if trials and result.min_pass_rate else ""
     return f"{result.mode}{trials}{needs}, {sum([trial.seconds for trial in result.results]):.2f} s"
 

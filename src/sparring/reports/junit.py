@@ -32,13 +32,26 @@ def junit(summary: Summary) -> Iterator[str]:
         f'tests="{tests}" failures="{failures}" errors="{summary.errored + len(problems)}"'
         f' skipped="{summary.skipped}" time="{info.seconds:.3f}"'
     )
-    yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="sparring" {counts}>\n'
-    yield f'<testsuite name="sparring" {counts} timestamp="{info.started_at[:19]}">\n'
+    yield from _opening(counts, f' timestamp="{info.started_at[:19]}"')
     others = run.evals("verdict != 'passed'")
     for row in run.eval_rows():
         id = _attribute(row.id)
         case = f'<testcase classname="{id.rpartition("/")[0] or "sparring"}" name="{id}" time="{row.seconds:.3f}"'
         yield f"{case}/>\n" if row.verdict == "passed" else f"{case}>{_details(next(others), red)}</testcase>\n"
+    yield from _closing(problems)
+
+
+def refusal(why: str) -> Iterator[str]:
+    yield from _opening('tests="1" failures="0" errors="1"')
+    yield from _closing([why])
+
+
+def _opening(counts: str, more: str = "") -> Iterator[str]:
+    yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="sparring" {counts}>\n'
+    yield f'<testsuite name="sparring" {counts}{more}>\n'
+
+
+def _closing(problems: list[str]) -> Iterator[str]:
     for number, problem in enumerate(problems, 1):
         error = f'<error message="{_attribute(problem)}">{_xml(problem)}</error>'
         yield f'<testcase classname="sparring" name="the run ({number})">{error}</testcase>\n'

@@ -47,6 +47,10 @@ def markdown(summary: Summary) -> Iterator[str]:
     yield after
 
 
+def refusal(why: str) -> Iterator[str]:
+    yield f"## {_MARKS['failed']} Sparring: the run ended with an error\n{block([why], _SECTION)}"
+
+
 def _opening(summary: Summary) -> Iterator[str]:
     mark = "failed" if not summary.ok else "scored" if summary.failed or summary.scored else "passed"
     yield f"## {_MARKS[mark]} Sparring: {standing(summary)}\n\n{totals(summary)}\n"

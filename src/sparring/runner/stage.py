@@ -1,9 +1,10 @@
 """The venue in this process: the config's `setup`, the started targets, and the trials that are running."""
 
 import asyncio
+import gc
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from time import monotonic
 from typing import Any
 
@@ -68,6 +69,8 @@ class Stage:
             self.target = {"kind": targets[0].kind if targets else "local"}
             if targets and targets[0].url:
                 self.target["url"] = settings.redactor.text(targets[0].url)
+            if targets and all(isinstance(getattr(target, "spec", None), Http) for target in targets):
+                stack.enter_context(_seldom_collecting())
             yield self
             for target in targets:
                 self.tools.setdefault(target.kind, []).extend(sorted(target.tool_names() or ()))
@@ -86,6 +89,10 @@ class Stage:
                     if spec is not self.plan.flags.target:  # a config's `serve` means the same from any folder
                         target.folder = self.settings.locations.root  # type: ignore[attr-defined]
             self._targets[eval] = resolved[key]
+        given, used = self.plan.flags.target, [policy.target for policy in self.plan.policies.values()]
+        if given is not None and not self.plan.flags.stand_in and not any(given is target for target in used):
+            resolve(given, self.settings.config.targets)
+            self.notes.append("--target wasn't used: each selected eval names a target of its own.")
         return list({id(target): target for target in resolved.values()}.values())
 
     async def _closing(self, what: str, step: Callable[[], Any]) -> None:
@@ -147,6 +154,20 @@ class Stage:
                 done(result)
         except Exception as error:  # which would be lost in the trial's task
             self._fail(error)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Trials that wait on a server outlive the young generations, and are scanned again and again for no garbage.
+
+    It is only for a run with no agent in this process, as an agent may count on when its cycles are freed.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Seat(Struct, gc=False):

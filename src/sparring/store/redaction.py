@@ -10,6 +10,7 @@ from sparring.core.events import Event
 from sparring.core.results import Result
 from sparring.core.secrets import REDACTED, Redactor
 from sparring.core.values import snapshot
+from sparring.traffic.repeats import fill_repeats, without_repeats
 
 # Sparring's own words and figures, which no rule of the user's may change.
 _STRUCTURE = frozenset(
@@ -29,7 +30,17 @@ _encode = msgspec.json.Encoder(enc_hook=snapshot).encode
 
 
 def redacted(result: Result, redactor: Redactor) -> tuple[Result, bytes]:
-    """The result as it may be kept, and its JSON."""
+    """The result as it may be kept, and its JSON as it is stored, which `read_result` reads."""
+    if result.usage.model_calls < 2:
+        return _redacted(result, redactor)
+    sessions = [replace(session, events=without_repeats(session.events)) for session in result.sessions]
+    result, encoded = _redacted(replace(result, sessions=sessions), redactor)
+    for session in result.sessions:
+        fill_repeats(session.events)
+    return result, encoded
+
+
+def _redacted(result: Result, redactor: Redactor) -> tuple[Result, bytes]:
     try:
         encoded = _encode(result)
     except UnicodeEncodeError:  # a lone surrogate in text that skipped `snapshot`

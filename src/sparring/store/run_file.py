@@ -11,10 +11,10 @@ import msgspec
 from sparring.core.results import EvalResult, Result
 from sparring.core.summary import Counts, RunInfo
 from sparring.store import locks
-from sparring.store.schema import RESULTS, EvalRow, TrialRow, check_format, explained
+from sparring.store.schema import EvalRow, TrialRow, check_format, explained, read_result
 
 _T = TypeVar("_T")
-_RESULTS = "SELECT json FROM trials JOIN results ON number = result"
+_RESULTS = "SELECT json, model_calls FROM trials JOIN results ON number = result"
 BENEATH = "(id = :id OR id = :id || '@recorded' OR substr(id, 1, length(:id) + 1) = :id || '/')"
 """A condition on `id`: an id selects itself, its twin and everything beneath it."""
 
@@ -41,7 +41,7 @@ class RunFile:
             return msgspec.json.decode(value, type=kind)
 
     def has(self, key: str) -> bool:
-        return any(self.query("SELECT 1 FROM meta WHERE key = :key", key=key))
+        return any(self.query("SELECT 1 FROM meta WHERE key = :key AND value != :none", key=key, none=b"null"))
 
     @property
     def finished(self) -> bool:
@@ -77,11 +77,16 @@ class RunFile:
         return map(TrialRow._make, self.query(f"SELECT * FROM trials WHERE {where} ORDER BY {order}", **values))
 
     def encoded_results(self, where: str = "1", page: str = "", **values: Any) -> Iterator[bytes]:
-        return (row[0] for row in self.query(f"{_RESULTS} WHERE {where} ORDER BY position, trial {page}", **values))
+        """With every `model.call` in full."""
+        for encoded, model_calls in self._stored(where, page, values):
+            yield msgspec.json.encode(read_result(encoded)) if model_calls > 1 else encoded
+
+    def _stored(self, where: str, page: str, values: dict[str, Any]) -> Iterator[tuple[bytes, int]]:
+        return self.query(f"{_RESULTS} WHERE {where} ORDER BY position, trial {page}", **values)
 
     def results(self, where: str = "1", page: str = "", **values: Any) -> Iterator[Result]:
         with explained(self.path, "read"):
-            yield from map(RESULTS.decode, self.encoded_results(where, page, **values))
+            yield from (read_result(encoded) for encoded, _ in self._stored(where, page, values))
 
     def evals(self, where: str = "1", page: str = "", **values: Any) -> Iterator[EvalResult]:
         """Finished evals, each with its trials' results. `page` is a LIMIT clause."""
@@ -89,7 +94,7 @@ class RunFile:
             for row in database.execute(f"SELECT * FROM evals WHERE {where} ORDER BY position {page}", values):
                 position, id, verdict, errored, *figures = row[:9]
                 encoded = database.execute(f"{_RESULTS} WHERE position = ? ORDER BY trial", (position,))
-                yield EvalResult(id, verdict, bool(errored), *figures, results=[RESULTS.decode(e) for (e,) in encoded])  # type: ignore[misc]
+                yield EvalResult(id, verdict, bool(errored), *figures, results=[read_result(e) for e, _ in encoded])  # type: ignore[misc]
 
 
 class Stored(Sequence[_T]):

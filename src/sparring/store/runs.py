@@ -49,4 +49,6 @@ def open_run(run: str | os.PathLike[str], root: Path) -> RunFile:
     if name == "latest":
         raise RunFileError(f"There are no runs in {runs_folder(root)} yet. Start one with `sparring run`.")
     guess = did_you_mean(name, ["latest", *(path.stem for path in paths)])
+    if not guess and "/" in name and not Path(name).suffix:
+        guess = f" If it is an eval's id, give a run before it: `latest {name}`."
     raise RunFileError(f"There is no run or run file {name!r}.{guess} `sparring runs` lists this project's runs.")

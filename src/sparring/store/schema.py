@@ -10,6 +10,7 @@ import msgspec
 
 from sparring.core.errors import ErrorSource, RunFileError
 from sparring.core.results import Mode, Result, Verdict
+from sparring.traffic.repeats import fill_repeats
 
 APPLICATION_ID = 0x53505252  # "SPRR"
 FORMAT_VERSION = 1
@@ -89,7 +90,16 @@ class TrialRow(NamedTuple):
 
 _MARKS = msgspec.json.Decoder(Marks)
 _NO_MARKS = Marks()
-RESULTS = msgspec.json.Decoder(Result)
+_RESULTS = msgspec.json.Decoder(Result)
+
+
+def read_result(encoded: bytes) -> Result:
+    """A stored `model.call` refers to the messages of earlier ones, and gets them back here."""
+    result = _RESULTS.decode(encoded)
+    if result.usage.model_calls > 1:
+        for session in result.sessions:
+            fill_repeats(session.events)
+    return result
 
 
 @contextmanager

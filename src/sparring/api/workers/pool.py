@@ -22,7 +22,7 @@ from sparring.core.results import EvalResult, Result
 from sparring.reports.text import plural
 from sparring.runner.plan import Plan
 from sparring.runner.venue import Entry, Halted
-from sparring.store.schema import RESULTS
+from sparring.store.schema import read_result
 from sparring.traffic.keys import without_placeholders
 from sparring.traffic.recordings.file import decode
 from sparring.traffic.recordings.shelf import SUFFIX, Shelf
@@ -227,7 +227,7 @@ class _Lane:
     def _hear(self, report: messages.Report) -> None:
         match report:
             case messages.Played(position, encoded, alone):
-                self.alone, result = alone, RESULTS.decode(encoded)
+                self.alone, result = alone, read_result(encoded)
                 if playing := self.playing.pop((position, result.trial), None):
                     playing.done(result)
             case messages.Repeatable(position, trial) if (position, trial) in self.playing:
