@@ -279,3 +279,54 @@ def test_a_whole_strands_stream_with_no_call_shows_that_there_was_none(read):
     facts = read(sse(*strands("events")[-6:]), SSE)
     assert (output(facts), facts.tool_calls) == ("It ships on Thursday.", [])
     assert "tool_requests" in facts.observes
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"status": "error", "message": "boom"},
+        {"status": "FAILED", "result": "boom"},
+        {"errors": [{"message": "boom"}]},
+        {"errorMessage": "boom", "errorType": "KeyError"},
+        {"statusCode": 500, "body": "boom"},
+        {"event": "error", "message": "boom"},
+    ],
+)
+def test_other_ways_to_report_an_error_under_200(read, error):
+    plain = "data: So far\n\n" + sse(error, "[DONE]").replace('"[DONE]"', "[DONE]")
+    for facts in (
+        read(error),
+        read(error, response_path="message || 'text'"),
+        read(error, "text/plain"),
+        read(sse("So far", error), SSE),
+        read(plain, SSE),
+    ):
+        assert failure(facts).code == "agent_error"
+        assert "boom" in failure(facts).message
+
+
+def test_a_failed_step_or_an_answer_about_failure_is_no_error(read):
+    declined, call = {"status": "failed", "why": "declined"}, {"name": "pay", "status": "failed"}
+    assert output(read(declined, response_path="@")) == declined
+    assert output(read({"result": declined, "errors": []})) == declined
+    assert output(read(sse(declined, "Sorry"), SSE)) == "Sorry"
+    assert output(read(sse("Sorry", call), SSE, tool_calls_path="name && @")) == "Sorry"
+
+
+def test_a_login_page_is_no_answer(read):
+    page = "<!DOCTYPE html><title>Sign in</title>"
+    assert "web page" in failure(read(page, "text/html")).message
+    assert output(read(page, "text/plain")) == page
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "options", "said"),
+    [
+        ("text/plain; charset=utf8mb4", "hi", {}, "charset"),
+        (JSON, 1, {"response_path": "length(@)"}, "can't be applied"),
+        (JSON, {"role": "assistant", "content": [{"text": [1]}]}, {}, "malformed Strands reply"),
+        (SSE, sse({"event": {"metadata": {"usage": {"inputTokens": 1e999, "outputTokens": 1}}}}), {}, "Strands frame"),
+    ],
+)
+def test_an_unreadable_reply_says_why(read, kind, body, options, said):
+    assert said in failure(read(body, kind, **options)).message

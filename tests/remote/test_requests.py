@@ -143,7 +143,15 @@ def test_secrets_are_listed_and_shown_nowhere():
     headers = {"X-Api-Key": "hunter-two", "X-Pass": "a1b2c3d4e5f6g7h8", "X-Tenant": "acme-corp", "Cookie": "a=b1c2d3"}
     spec = Http("http://me:swordfish@127.0.0.1:1/chat?key=in-the-query&lang=english", headers=headers)
     basic = "bWU6c3dvcmRmaXNo"
-    assert spec.secrets() == {"hunter-two", "a1b2c3d4e5f6g7h8", "a=b1c2d3", "swordfish", basic, "in-the-query"}
+    assert spec.secrets() == {
+        "hunter-two",
+        "a1b2c3d4e5f6g7h8",
+        "a=b1c2d3",
+        "b1c2d3",
+        "swordfish",
+        basic,
+        "in-the-query",
+    }
     target = remote_target(spec)
     assert target.url == "http://127.0.0.1:1/chat"
     assert not [secret for secret in spec.secrets() if secret in f"{spec!r} {target.identity()}"]
@@ -162,6 +170,22 @@ def test_an_error_that_quotes_a_credential_is_redacted(serve):
     server = serve(answering({"detail": f"{TOKEN} has expired"}, status=401))
     assert "[redacted] has expired" in failure(play(server.url, bearer_token=TOKEN)).message
     assert "No credentials were sent" in failure(play(server.url)).message
+
+
+def test_a_cookie_a_query_value_and_a_key_in_the_payload_are_redacted_however_they_are_quoted(serve):
+    async def quote_it_all(request):
+        seen = [request.raw_path, *request.query.values(), *request.cookies.values(), await request.text()]
+        return web.Response(status=422, text=" ".join(seen))
+
+    facts = play(
+        serve(quote_it_all).url + "/?key=SECRET%2B1%2f2",
+        headers={"Cookie": "sid=SECRET-2; lang=english"},
+        payload_template={"prompt": "{input}", "author": "Shakespeare", "login": {"apiKey": "SECRET-3"}},
+    )
+    message = failure(facts).message
+    assert "SECRET" not in message
+    assert "english" in message
+    assert "Shakespeare" in message
 
 
 def test_cookies_dont_carry_from_one_turn_to_another(serve):

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from random import SystemRandom
 from time import monotonic, time
@@ -131,5 +132,7 @@ def retry_after(value: str) -> float:
     try:
         return max(0.0, float(value))
     except ValueError:
-        date = parsedate_tz(value)
-        return max(0.0, mktime_tz(date) - time()) if date else 0.0
+        with suppress(ValueError, OverflowError):
+            if date := parsedate_tz(value):
+                return max(0.0, mktime_tz(date) - time())
+        return 0.0

@@ -1,6 +1,8 @@
 """Turns a reply of text, JSON, SSE or NDJSON into events."""
 
 import asyncio
+import re
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from io import StringIO
 from typing import Any
@@ -9,8 +11,9 @@ from msgspec import Struct
 
 from sparring.core.errors import UsageError, describe
 from sparring.core.log import SessionLog
-from sparring.core.values import as_text, preview, shorten, snapshot
+from sparring.core.values import preview, shorten
 from sparring.targets.http_calls import ReportedCalls
+from sparring.targets.http_errors import raise_failed_outcome, raise_reported_error, reported
 from sparring.targets.http_reply import DONE, Reply, check_events, parse_json
 from sparring.targets.protocol import Settled, TurnFailed
 from sparring.targets.remote import Http
@@ -21,6 +24,7 @@ _SIGNALS = ("ping", "heartbeat", "keepalive", "done", "end")
 _AFTER_DONE_SECONDS = 1
 """Some servers stay connected after [DONE], and some report an error after it."""
 _NO_DATA = Settled()
+_PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
 
 
 class Paths(Struct, frozen=True):
@@ -28,6 +32,11 @@ class Paths(Struct, frozen=True):
 
     response: Any
     tool_calls: Any
+
+    @property
+    def take_all(self) -> bool:
+        """Whether the user says that the whole reply is the answer, whatever its keys suggest."""
+        return bool(self.response) and self.response.expression.strip() == "@"
 
 
 def compile_paths(spec: Http) -> Paths:
@@ -45,6 +54,22 @@ def _compiled(expression: str | None, flag: str) -> Any:
         raise UsageError(f"{flag} {expression!r} isn't JMESPath, such as 'choices[0].text'. {error}") from None
 
 
+def _search(path: Any, body: Any) -> Any:
+    try:
+        return path.search(body)
+    except (ValueError, TypeError) as error:  # JMESPath's own errors are ValueErrors
+        problem = f"The path {path.expression!r} can't be applied to {preview(body)}: {shorten(str(error))}"
+        raise TurnFailed("malformed_reply", problem) from None
+
+
+def _read_strands(read: Callable[..., None], frame: Any, what: str = "frame") -> None:
+    try:
+        read(frame)
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        problem = f"The agent sent a malformed Strands {what} ({describe(error)}): {preview(frame)}"
+        raise TurnFailed(f"malformed_{what}", problem) from None
+
+
 async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
     kind = reply.content_type
     if kind == "text/event-stream" or kind.endswith(_NDJSON):
@@ -55,8 +80,17 @@ async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
     text = await reply.text()
     if paths.response or paths.tool_calls:  # the user says that it is JSON, whatever its label
         return _whole(parse_json(text, "reply"), paths, log)
-    if isinstance(body := as_data(text), dict) and ("result" in body or "error" in body):
-        return _whole(body, paths, log)  # many servers label nothing, and an error must not pass for a message
+    if isinstance(body := as_data(text), dict):  # many servers label nothing, and an error must not pass for a message
+        if "result" in body:
+            return _whole(body, paths, log)
+        raise_reported_error(body)
+        raise_failed_outcome(body)
+    if kind == "text/html" and _PAGE.match(text):  # the label alone means little: Flask gives it to any string
+        raise TurnFailed(
+            "malformed_reply",
+            f"The agent's address gave a web page: {preview(text)}. Check the URL, and whether it wants a login."
+            " If the page is the agent's answer, have it sent as text/plain.",
+        )
     if text.startswith(("data:", "event:")) and "\n\n" in text.replace("\r", ""):
         raise TurnFailed(
             "malformed_reply", f"The agent sent server-sent events as {kind!r}. Have it send text/event-stream."
@@ -68,12 +102,14 @@ async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
 def _whole(body: Any, paths: Paths, log: SessionLog) -> Settled:
     calls = paths.tool_calls and ReportedCalls(log)
     if calls:
-        calls.add(paths.tool_calls.search(body))
-    _raise_reported_error(body)
+        calls.add(_search(paths.tool_calls, body))
+    raise_reported_error(body)
+    if not paths.take_all:
+        raise_failed_outcome(body)
     if calls:
         calls.finish()
     if paths.response:
-        answer = paths.response.search(body)
+        answer = _search(paths.response, body)
         if answer is None:
             raise _unmatched(paths, body)
     else:
@@ -85,7 +121,7 @@ def _answer(answer: Any, log: SessionLog) -> Settled:
     if isinstance(answer, str):
         log.message(answer)
     elif is_message(answer):
-        StrandsReader(log).message(answer)
+        _read_strands(StrandsReader(log).message, answer, "reply")
     elif answer is None:
         raise TurnFailed("no_message", "The agent answered null. Have it return its reply, or set --response-path.")
     else:
@@ -99,19 +135,6 @@ def _unmatched(paths: Paths, sample: Any) -> TurnFailed:
     )
     fix = "" if paths.response else " Name its place with --response-path."
     return TurnFailed("no_message", f"{where} the agent's reply: {preview(sample, 500)}.{fix}")
-
-
-def _raise_reported_error(body: Any) -> None:
-    if not isinstance(body, dict):
-        return
-    if body.get("error") or body.get("error_type") or body.get("type") == "error" or body.get("force_stop") is True:
-        raise _reported(body)
-    if isinstance(event := body.get("event"), dict) and any(key.endswith("Exception") for key in event):
-        raise _reported(event)
-
-
-def _reported(error: Any) -> TurnFailed:
-    return TurnFailed("agent_error", f"The agent reported an error: {shorten(as_text(snapshot(error)), 1000)}")
 
 
 class _Stream:
@@ -129,6 +152,8 @@ class _Stream:
         self._plain: bool | None = None
         """Whether the frames are raw text rather than JSON. The first one decides."""
         self._sample: Any = None
+        self._outcome: Any = None
+        """The last frame, unless it is itself a tool call."""
 
     async def read(self, reply: Reply) -> Settled:
         try:
@@ -148,8 +173,8 @@ class _Stream:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as wait, aclosing(reply.frames()) as frames:
                 async for frame in frames:
-                    if frame.event == "error":
-                        raise _reported(frame.data)
+                    if frame.event.lower() == "error":
+                        raise reported(frame.data)
                     if frame.data == DONE:
                         wait.reschedule(wait.when() or asyncio.get_running_loop().time() + _AFTER_DONE_SECONDS)
                     elif frame.event not in _SIGNALS or "{" in frame.data:
@@ -164,26 +189,23 @@ class _Stream:
             if data:
                 self._add(parse_json(data))
         elif self._plain:
-            if data.startswith("{") and "error" in data:
-                _raise_reported_error(as_data(data))
             self._add(data)
+            if data.startswith("{"):
+                self._outcome = as_data(data)
+                raise_reported_error(self._outcome)
 
     def _add(self, frame: Any) -> None:
         paths = self._paths
-        if paths.tool_calls:
-            self._calls.add(paths.tool_calls.search(frame))
-        _raise_reported_error(frame)
-        self._sample = frame
+        calls = paths.tool_calls and _search(paths.tool_calls, frame)
+        self._calls.add(calls)
+        raise_reported_error(frame)
+        self._sample, self._outcome = frame, None if calls in (frame, [frame]) else frame
         if isinstance(frame, dict) and is_strands(frame) and not paths.response:
             self._strands = self._strands or StrandsReader(self._log)
-            try:
-                self._strands.add(frame)
-                check_events(self._log)
-            except (LookupError, TypeError, AttributeError, ValueError) as error:
-                problem = f"The agent sent a malformed Strands frame ({describe(error)}): {preview(frame)}"
-                raise TurnFailed("malformed_frame", problem) from None
+            _read_strands(self._strands.add, frame)
+            check_events(self._log)
         elif paths.response:
-            self._add_result(paths.response.search(frame))
+            self._add_result(_search(paths.response, frame))
         elif isinstance(frame, dict):
             self._add_result(frame.get("result"))
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
@@ -198,9 +220,11 @@ class _Stream:
             self._data = result
 
     def _finish(self) -> Settled:
+        if not self._paths.take_all:
+            raise_failed_outcome(self._outcome)
         self._calls.finish()
         if strands := self._strands:
-            strands.finish()
+            _read_strands(lambda _: strands.finish(), self._sample)
             if strands.spoke or (strands.unfiltered and not self._results):
                 return _NO_DATA if self._data is None or is_message(self._data) else Settled(self._data)
         if text := self._results or self._strings:

@@ -87,7 +87,12 @@ class Reply:
         return bytes(body)
 
     async def text(self) -> str:
-        return (await self.read()).decode(self._response.charset or "utf-8", "replace")
+        body, charset = await self.read(), self._response.charset or "utf-8"
+        try:
+            return body.decode(charset, "replace")
+        except (LookupError, ValueError):
+            problem = f"The agent's reply names the charset {preview(charset)}, which is unknown. Have it send utf-8."
+            raise TurnFailed("malformed_reply", problem) from None
 
     async def json(self) -> Any:
         return parse_json(await self.read(), "reply")
