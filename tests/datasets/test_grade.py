@@ -119,3 +119,13 @@ def test_tau_bench_conversations(project, data):
     assert sum(len(result["tool_calls"]) for result in results) == 1164
     agreement = Counter((result["verdict"], result["metadata"]["reward"]) for result in results)
     assert agreement == {("passed", 1): 83, ("passed", 0): 4, ("failed", 1): 1, ("failed", 0): 112}
+
+
+def test_redacted_ground_truth_doesnt_match_another_redacted_value(desk):
+    (desk.root / "evals").mkdir()
+    (desk.root / "evals/config.py").write_text("import sparring\nconfig = sparring.Config(redact=['ann', 'bob'])")
+    rows = [{"input": "bob", "expected_response": "ann"}, {"input": "bob, hi", "expected_response": "hi"}]
+    desk.simulate(rows, lambda message: message, evaluators="contains")
+    wrong, right = desk.grade(evaluators="contains").results
+    assert (wrong.verdict, right.verdict) == ("failed", "passed")
+    assert "was redacted" in wrong.error

@@ -332,3 +332,37 @@ def test_a_dataset_against_a_url(desk, project):
     assert ({"order": [7]}, None) in server.seen
     assert len(server.seen) == 5
     assert not any(key.encode() in path.read_bytes() for path in (project.root / ".sparring/runs").iterdir())
+
+
+@pytest.mark.parametrize("key", ["answer", "Correct Answer", "ideal", "target", "Expected response (text)"])
+@pytest.mark.parametrize("evaluators", [None, "contains"])
+def test_a_file_whose_answers_are_under_another_name_doesnt_pass_ungraded(desk, key, evaluators):
+    def play(row, **options):
+        return desk.simulate([row], lambda message: "5", evaluators=evaluators, **options)
+
+    for row in ({"input": "2+2", key: "4"}, {"turns": [{"input": "2+2", key: "4"}]}):
+        with pytest.raises(UsageError, match=r"rows\.jsonl:1: no row has ground truth") as caught:
+            play(row)
+        assert f"expected_response={key}" in str(caught.value)
+    assert play({"input": "2+2", key: "4"}, map=f"metadata.{key}={key}").passed == 1
+
+
+def test_an_answer_column_is_metadata_beside_other_ground_truth_or_for_ones_own_evaluator(desk):
+    row = {"input": "2+2", "answer": "4"}
+    own = desk.simulate([row], lambda message: "4", evaluators=lambda output, metadata: output == metadata["answer"])
+    assert own.passed == 1
+    assert desk.simulate([row | {"expected_response": "4"}], lambda message: "4", evaluators="equals").passed == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"headers": {"Authorization": "Bearer hunter-two"}}, "Did you mean 'agent_invocation_headers'"),
+        ({"goal": "Get cash", "max_turns": 4}, "actor_profile.goal=goal"),
+        ({"metadata": '{"a": 1, "a": 2}'}, "appears twice"),
+        ({"metadata": '{"a": ' + "[" * 200 + "]" * 200 + "}"}, "nested more than"),
+    ],
+)
+def test_what_would_be_lost_from_a_row_is_refused(desk, more, said):
+    with pytest.raises(UsageError, match=said):
+        desk.simulate([{"input": "Hi", **more}], lambda message: "Hello")

@@ -2,14 +2,17 @@ import csv
 import io
 import json
 from contextlib import suppress
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sparring.core.errors import DataError
 from sparring.core.values import as_text
+from sparring.files import json_spans
 from sparring.files.load import load
 from sparring.files.rows import scan_rows
 
@@ -19,6 +22,7 @@ DATA = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
     max_leaves=6,
 )
+PUNCTUATION = st.sampled_from(["", *' ,:"[]{}1'])
 ROWS = st.lists(st.dictionaries(TEXT, DATA, max_size=3), min_size=1, max_size=3)
 
 
@@ -73,3 +77,22 @@ def test_any_text_gives_rows_or_a_data_error(saved, text, suffix):
         lines = [line for line, _ in scan_rows(saved(f"a.{suffix}", text))]
         assert lines == sorted(lines)
         assert 1 <= lines[0] <= lines[-1] <= text.count("\n") + 2
+
+
+@settings(max_examples=300)
+@given(rows=ROWS, wrapped=st.booleans(), window=st.integers(1, 30), edit=st.tuples(st.integers(0, 60), PUNCTUATION))
+def test_a_damaged_json_file_is_read_as_the_library_reads_it(saved, rows, wrapped, window, edit):
+    text, (at, put) = json.dumps({"rows": rows} if wrapped else rows), edit
+    text = text[: at + 9] + put + text[at + 10 :]
+    try:
+        parsed = json.loads(text)
+    except ValueError as error:
+        assume("Extra data" not in str(error))  # objects one after another are rows too
+        parsed = None
+    with mock.patch.object(json_spans, "_WINDOWS", (window, 10_000)):
+        try:
+            spans = json_spans.row_spans(Path("a.json"), text, lambda key: False)
+        except json.JSONDecodeError:
+            assert parsed is None
+        else:
+            assert [json.loads(text[start:end]) for start, end in spans] == (parsed["rows"] if wrapped else parsed)

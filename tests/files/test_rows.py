@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from sparring.core.errors import DataError
-from sparring.files import limits
+from sparring.files import json_spans, limits
 from sparring.files.load import load
 from sparring.files.rows import read_rows, scan_rows
 
@@ -214,3 +214,33 @@ def test_load_starts_at_the_calling_file_and_imports_no_other_parser(project):
     done = subprocess.run([sys.executable, script], cwd=project.root, capture_output=True, text=True)
     assert done.stdout == "[{'a': 1}] [{'a': 1}] set()\n"
     assert "A relative path starts at the calling file: use 'data/a.jsonl'." in done.stderr
+
+
+def test_an_oversized_json_row_is_refused_without_being_built(saved, monkeypatch):
+    monkeypatch.setattr(json_spans, "_WINDOWS", (100, 10_000))
+    path = saved("a.json", '{"cases": [{"input": 1},\n{"input": [' + "[]," * 500_000 + "1]}]}")
+    tracemalloc.start()
+    try:
+        assert ":2: this row is longer" in refusal(path)
+        assert tracemalloc.get_traced_memory()[1] < 5 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("limit", "text", "said"),
+    [
+        ("MAX_YAML_VALUES", "- input: [{}]\n- input: [a, b]", ":1: this row holds more than"),
+        ("MAX_ALIASED_CHARACTERS", "- input: &a '{}'\n- input: *a", ":2: this file's aliases repeat"),
+    ],
+)
+def test_yaml_limits(saved, monkeypatch, limit, text, said):
+    monkeypatch.setattr(limits, limit, 20)
+    assert len(list(load(saved("a.yaml", text.format("a," * 8))))) == 2
+    assert said in refusal(saved("a.yaml", text.format("a," * 30)))
+
+
+def test_empty_columns_at_the_end_dont_count_towards_the_limit(saved):
+    empty = "," * limits.MAX_COLUMNS
+    assert list(load(saved("a.csv", f"id,input{empty}\n1,a\n"))) == [{"id": "1", "input": "a"}]
+    assert "more than 20,000 columns" in refusal(saved("a.csv", f"id{empty}input\n1,a\n"))

@@ -15,6 +15,7 @@ from sparring.api.run import run_suite
 from sparring.core.errors import ErrorSource, UsageError
 from sparring.core.log import SessionLog
 from sparring.core.results import Result, SessionResult
+from sparring.core.secrets import REDACTED
 from sparring.core.stubs import Stub
 from sparring.core.summary import Summary
 from sparring.datasets.conversations import to_grade
@@ -106,11 +107,12 @@ class _SavedRun:
 
     def __iter__(self) -> Iterator[Example]:
         for result in self._run.results():
+            truth = _truth(result)
             yield Example(
                 f"{result.id}/trial-{result.trial}" if result.id in self._repeated else result.id,
                 result.location or "",
-                _truth(result),
-                past=Past(partial(_logs, result.sessions), _error(result), result.skip_reason),
+                truth,
+                past=Past(partial(_logs, result.sessions), _error(result), result.skip_reason, _redacted(truth)),
                 description=result.description,
                 tags=result.tags,
                 metadata={key: value for key, value in result.metadata.items() if key != UNGRADED_KEY},
@@ -122,6 +124,16 @@ def _truth(result: Result) -> GroundTruth:
         return msgspec.convert(result.metadata.get(TRUTH_KEY, {}), GroundTruth)
     except msgspec.ValidationError:  # a written eval's own metadata of that name
         return GroundTruth()
+
+
+def _redacted(truth: GroundTruth) -> list[str]:
+    """Two different values are equal once both are redacted."""
+    kinds = {
+        "expected_response": (truth.expected_responses, truth.final_response),
+        "assertions": truth.assertions,
+        "expected_trajectory": truth.expected_trajectory,
+    }
+    return [kind for kind, value in kinds.items() if REDACTED in str(value)]
 
 
 def _error(result: Result) -> tuple[ErrorSource, str] | None:

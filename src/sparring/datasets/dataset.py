@@ -26,4 +26,6 @@ def dataset(
 
 
 def as_eval(examples: Iterable[Example], evaluators: Sequence[Evaluator], **options: Any) -> Eval:
+    if isinstance(examples, Examples) and any("expected_response" in each.reads for each in evaluators):
+        examples.check_for_missed_answers()
     return eval(cases=examples, **options)(body(evaluators))

@@ -65,6 +65,8 @@ class Past(Struct, frozen=True):
     error: tuple[ErrorSource, str] | None = None
     """What stopped it, if anything did."""
     skip_reason: str | None = None
+    redacted: Sequence[str] = ()
+    """The kinds of its ground truth that lost something when they were saved."""
 
 
 class Example(Struct, frozen=True, gc=False):

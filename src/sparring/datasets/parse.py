@@ -32,6 +32,11 @@ def to_play(fields: Fields, index: int, location: str) -> Example:
     if "actor_profile" in given:
         actor = _actor(fields)
         return described(fields, index, location, truth(fields), actor=actor)
+    if "max_turns" in given and (goal := next((key for key in fields.extra if known_key(key) == "goal"), None)):
+        problems.append(
+            f"{goal!r} belongs in 'actor_profile', without which no user is simulated."
+            f" Move it there, or pass --map 'actor_profile.goal={goal}'."
+        )
     if "turns" in given:
         turns, expected = _turns(fields)
     else:
@@ -108,6 +113,7 @@ def _turns(fields: Fields) -> tuple[list[Message], list[Any]]:
             fields.problems.append(f"{where}there is no 'input'. Give the text or the object to send.")
         turns.append(Message(turn.take("input", values.content), turn.take("approvals", values.approvals)))
         expected.append(turn.take("expected_response", values.response))
+        fields.answer_key = fields.answer_key or turn.answer_key
         if turn.extra:
             fields.extra[f"turn_{number}"] = turn.extra
     return turns, expected

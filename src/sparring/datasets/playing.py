@@ -107,6 +107,12 @@ def _grade(t: EvalContext, example: Example, evaluators: Sequence[Evaluator], pi
     facts, before = trial.facts(), len(trial.assertions)
     graded: set[str] = set()
     for evaluator in evaluators:
+        if example.past and set(example.past.redacted).intersection(evaluator.reads):
+            raise TrialError(
+                "eval",
+                f"Part of the ground truth was redacted when the run was saved, so {evaluator.name} can't tell"
+                " a right answer from a wrong one. Play this example again with `sparring simulate`.",
+            )
         for handle in evaluator.grade(t, example, facts):
             graded.update(evaluator.reads)
             if evaluator.threshold is not None:

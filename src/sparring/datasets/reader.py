@@ -45,6 +45,7 @@ class Examples:
         self._shown = os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
         self.survey = Survey()
         self._kept: list[Example] = []
+        self._answer_key: tuple[int, str] | None = None
         report = _Report(self._shown)
         try:
             self._check(report)
@@ -57,6 +58,18 @@ class Examples:
 
     def __iter__(self) -> Iterator[Example]:
         return iter(self._kept) if self._kept else self._stream()
+
+    def check_for_missed_answers(self) -> None:
+        """A file of inputs and answers would otherwise pass whatever the agent said."""
+        if self._answer_key and not self.survey.truth:
+            line, key = self._answer_key
+            raise DataError(
+                self._shown,
+                line,
+                f"no row has ground truth, so nothing would be graded. If {key!r} holds it, rename it or pass"
+                f" --map 'expected_response={key}'. If it is your own, put it under 'metadata', or pass"
+                f" --map 'metadata.{key}={key}'.",
+            )
 
     def _stream(self) -> Iterator[Example]:
         for line, example, problems in self._read():
@@ -84,7 +97,10 @@ class Examples:
         for index, (line, row) in enumerate(scan_rows(self.path, self._map.holds_text)):
             problems: list[str] = []
             try:
-                example = self._build(row_fields(self._object(row), problems), index, f"{self._shown}:{line}")
+                fields = row_fields(self._object(row), problems)
+                example = self._build(fields, index, f"{self._shown}:{line}")
+                if fields.answer_key and not self._answer_key:
+                    self._answer_key = line, fields.answer_key
             except UsageError as error:
                 example = None
                 problems.append(error.problem if isinstance(error, DataError) else str(error))

@@ -1,5 +1,6 @@
 """The keys of a row, in every spelling that is read, and the near misses that are refused."""
 
+import re
 from functools import lru_cache
 
 from sparring.files.keys import fold
@@ -37,9 +38,11 @@ _OTHER_NAMES = {
         "reference_answer reference_output",
         "expected_trajectory": "trajectory expected_tools expected_tool_calls expected_tool_names",
         "assertions": "assert asserts expected_assertions",
+        "agent_invocation_headers": "headers",  # and these would go unsent, with their keys saved in the run file
     }.items()
     for name in names.split()
 }
+_LIKE_AN_ANSWER = re.compile(r"answers?$|^(expect|ideal|gold)|^(reference|target|output|response|solution)s?$")
 _TEXT_KEYS = ("input", "expected_response", "assertions", "expected_trajectory", "goal", "known_info", "unknown_info")
 _NEVER_MISSED = ("id", "tags", "metadata", "messages")  # too near to ordinary column names
 
@@ -51,6 +54,12 @@ def known_key(written: str) -> str | None:
 
 def holds_text(written: str) -> bool:
     return known_key(written) in _TEXT_KEYS
+
+
+@lru_cache(maxsize=1024)
+def like_an_answer(written: str) -> bool:
+    """Whether an unknown key is likely to be the ground truth, in a file that has no other."""
+    return bool(_LIKE_AN_ANSWER.search(fold(written)))
 
 
 @lru_cache(maxsize=1024)

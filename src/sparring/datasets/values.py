@@ -1,12 +1,12 @@
 """The value of each kind of field, however a format spells it. An error's text follows the field's name."""
 
-import json
 import math
 import re
 from typing import Any
 
 from sparring.core.errors import UsageError
 from sparring.core.values import as_text, clean, preview, snapshot
+from sparring.files.json_rows import Refused, decode_row
 
 _BETWEEN_NAMES = re.compile(r"[,;|\n→]|-?>")
 
@@ -116,6 +116,8 @@ def _decoded(value: Any, opening: str) -> Any:
     if not start.startswith(opening) and not (opening == '["' and start.startswith(("[]", "[{"))):
         return value
     try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
+        return decode_row(value.strip())
+    except Refused as error:
+        raise UsageError(f"can't be read as JSON: {error}") from None
+    except ValueError:
         raise UsageError(f"starts like JSON and isn't: {preview(value, 80)}. JSON takes double quotes.") from None

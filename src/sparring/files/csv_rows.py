@@ -13,7 +13,7 @@ from msgspec import Struct
 from sparring.core.errors import DataError
 from sparring.core.values import preview
 from sparring.files.keys import fold
-from sparring.files.limits import MAX_ROW_CHARACTERS, TOO_LARGE
+from sparring.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LARGE
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 200_000
@@ -61,7 +61,7 @@ def csv_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
     names = _names(path, header.line, written)
     unnamed = [index for index, name in enumerate(names) if not name and index]
     for line, cells in records:
-        if len(names) > 1 and cells == written:  # files that were joined end to end
+        if len(written) > 1 and cells == written:  # files that were joined end to end
             continue
         stray = [cells[index] for index in unnamed if index < len(cells)] + cells[len(names) :]
         if extra := next(filter(str.strip, stray), None):
@@ -144,6 +144,10 @@ def _all_names(cells: list[str]) -> bool:
 
 def _names(path: Path, line: int, cells: list[str]) -> list[str]:
     names = [cell.strip() for cell in cells]
+    while names and not names[-1]:  # a spreadsheet may save thousands of empty columns
+        names.pop()
+    if len(names) > MAX_COLUMNS:
+        raise DataError(path, line, f"the header has more than {MAX_COLUMNS:,} columns. Remove those that aren't used.")
     seen: set[str] = set()
     for name in filter(None, names):
         if "\0" in name:

@@ -9,11 +9,10 @@ from typing import Any, TextIO
 
 from sparring.core.errors import DataError
 from sparring.core.values import MAX_DEPTH
-from sparring.files.keys import key_of_rows, repeated
+from sparring.files.json_spans import row_spans
+from sparring.files.keys import repeated
 from sparring.files.limits import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, whole_text
 
-_SPACE = re.compile(r"\s*")
-_SEPARATORS = re.compile(r"[\s,:]*")
 _CAUSES = (
     (r",\s*[\]}]", "Remove the comma before the closing bracket."),
     (r".?\s*(//|/\*|#)", "JSON has no comments."),
@@ -22,19 +21,18 @@ _CAUSES = (
 )
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """JSON that is well formed, and can't be a row."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        raise _Refused(repeated(Counter(key for key, _ in pairs).most_common(1)[0][0]))
+        raise Refused(repeated(Counter(key for key, _ in pairs).most_common(1)[0][0]))
     return members
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_object).raw_decode
-_skim = json.JSONDecoder(object_pairs_hook=lambda _: None, parse_int=len).raw_decode
 
 
 def jsonl_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
@@ -54,32 +52,40 @@ def jsonl_rows(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
 
 def json_rows(path: Path, file: TextIO, holds_text: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
     text = whole_text(path, file)
+    try:
+        spans = row_spans(path, text, holds_text)
+    except json.JSONDecodeError as error:
+        raise DataError(path, error.lineno, _invalid(error)) from None
     line, counted = 1, 0
-    for start, end in _row_spans(path, text, holds_text):
+    for start, end in spans:
         line += text.count("\n", counted, start)
         counted = start
-        if end - start > MAX_ROW_CHARACTERS:
-            raise DataError(path, line, TOO_LARGE)
         yield line, _row(path, line, text[start:end])
 
 
 def _row(path: Path, line: int, text: str) -> Any:
     try:
-        value, end = _decode(text)
+        return decode_row(text)
     except json.JSONDecodeError as error:
         return DataError(path, line, _invalid(error))
-    except _Refused as error:
+    except Refused as error:
         return DataError(path, line, str(error))
+
+
+def decode_row(text: str) -> Any:
+    """A row, or a cell of one, with no space around it. Raises `JSONDecodeError` or `Refused`."""
+    try:
+        value, end = _decode(text)
+    except json.JSONDecodeError:
+        raise
     except RecursionError:
-        return DataError(path, line, TOO_DEEP)
+        raise Refused(TOO_DEEP) from None
     except ValueError:
-        return DataError(path, line, "a number has too many digits to read. Put it in quotes.")
+        raise Refused("a number has too many digits to read. Put it in quotes.") from None
     if end < len(text):
-        return DataError(
-            path, line, f"{text[end : end + 20]!r} follows the row. A line holds one row and nothing else."
-        )
+        raise Refused(f"{text[end : end + 20]!r} follows the row. A line holds one row and nothing else.")
     if end > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(value):
-        return DataError(path, line, TOO_DEEP)
+        raise Refused(TOO_DEEP)
     return value
 
 
@@ -104,28 +110,3 @@ def _invalid(error: json.JSONDecodeError) -> str:
     before = error.doc[: error.pos].rstrip()[-1:] + error.doc[error.pos : error.pos + 30]
     fix = next((f" {fix}" for sign, fix in _CAUSES if re.match(sign, before) or re.match(sign, before[1:])), "")
     return f"invalid JSON at column {error.colno}, near {around!r}: {error.msg.removesuffix(' at')}.{fix}"
-
-
-def _row_spans(path: Path, text: str, holds_text: Callable[[str], bool]) -> list[tuple[int, int]]:
-    """Where each row starts and ends: in a list, in a list under a key such as "scenarios", or one after another."""
-    documents = list(_spans(path, text, 0, len(text), _SPACE))
-    if len(documents) != 1:
-        return documents
-    start, end = documents[0]
-    if text[start] == "{":
-        parts = list(_spans(path, text, start + 1, end - 1, _SEPARATORS))
-        members = [(json.loads(text[slice(*key)]), span) for key, span in zip(parts[::2], parts[1::2], strict=True)]
-        if key := key_of_rows(path, [(key, text[span[0]] == "[") for key, span in members], holds_text):
-            start, end = next(span for name, span in members if name == key and text[span[0]] == "[")
-    return list(_spans(path, text, start + 1, end - 1, _SEPARATORS)) if text[start] == "[" else documents
-
-
-def _spans(path: Path, text: str, at: int, stop: int, gap: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-    while (skipped := gap.match(text, at)) and (start := skipped.end()) < stop:
-        try:
-            at = _skim(text, start)[1]
-        except json.JSONDecodeError as error:
-            raise DataError(path, error.lineno, _invalid(error)) from None
-        except RecursionError:
-            raise DataError(path, None, TOO_DEEP) from None
-        yield start, at

@@ -13,13 +13,15 @@ from msgspec import Struct
 
 from sparring.core.errors import DataError
 from sparring.core.values import MAX_DEPTH, as_text, preview, snapshot
+from sparring.files import limits
 from sparring.files.keys import key_of_rows, repeated
-from sparring.files.limits import MAX_ALIASED_VALUES, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, whole_text
+from sparring.files.limits import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, whole_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _AROUND_A_ROW = 2  # the document's mapping, and its list of rows
 _TAG = "tag:yaml.org,2002:"
 _QUOTE = "If it is text, put it in quotes."
+_TOO_MANY = f"this row holds more than {limits.MAX_YAML_VALUES:,} values. Save the file as JSONL."
 
 _NULLS = frozenset({"", "~", "null"})
 _BOOLEANS = {spell(word): word == "true" for word in ("true", "false") for spell in (str, str.title, str.upper)}
@@ -90,7 +92,7 @@ class _Builder:
         self.path, self.text, self.holds_text = path, text, holds_text
         self.events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
         self.anchors: dict[str, _Node] = {}
-        self.aliased = 0
+        self.written = self.aliased = self.aliased_characters = 0
 
     def documents(self) -> list[_Node]:
         try:
@@ -134,8 +136,10 @@ class _Builder:
         if (node := self.anchors.get(event.anchor)) is None:
             raise self.refuse(event, f"*{event.anchor} names no anchor that ends before it. {_QUOTE}")
         self.aliased += node.values
-        if self.aliased > MAX_ALIASED_VALUES:
-            raise self.refuse(event, f"this file's aliases repeat more than {MAX_ALIASED_VALUES:,} values. Use fewer.")
+        self.aliased_characters += node.characters
+        if self.aliased > limits.MAX_ALIASED_VALUES or self.aliased_characters > limits.MAX_ALIASED_CHARACTERS:
+            most = f"{limits.MAX_ALIASED_VALUES:,} values or {limits.MAX_ALIASED_CHARACTERS:,} characters"
+            raise self.refuse(event, f"this file's aliases repeat more than {most}. Use fewer.")
         return node
 
     def scalar(self, event: Any, text: bool) -> Any:
@@ -164,7 +168,13 @@ class _Builder:
             raise self.refuse(opening, f"the tag {opening.tag} isn't plain data. Remove it.")
         is_list = isinstance(opening, yaml.SequenceStartEvent)
         parts: dict[str | int, _Node] = {}
+        # A list this near the top, and the mapping around it, may hold all of the rows.
+        one_row = level >= (_AROUND_A_ROW if is_list else 1)
+        last = self.written + limits.MAX_YAML_VALUES
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            self.written += 1
+            if one_row and self.written > last:
+                raise self.refuse(opening, _TOO_MANY)
             if is_list:
                 parts[len(parts)] = self.node(event, level + 1, text)
             elif not isinstance(event, yaml.ScalarEvent):
