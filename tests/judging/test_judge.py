@@ -231,3 +231,10 @@ def test_the_call_beats_the_flag_then_the_eval_then_the_config(project, flags, m
         f"{models[1]} [('a', 'config'), ('b', 'eval'), ('c', 'eval')]",
         f"{models[2]} [('a', 'config'), ('b', 'eval'), ('c', 'call')]",
     ]
+
+
+def test_a_result_about_one_turn_points_at_it(run):
+    [session] = run["states"]["sessions"]
+    starts = [index for index, event in enumerate(session["events"]) if event["type"] == "turn.started"]
+    places = [[index for _, index in each.get("about", ())] for each in run["states"]["assertions"]]
+    assert places == [[starts[1]], [starts[0]], [], [], []]

@@ -59,7 +59,8 @@ class Judged:
         if state is not UNSET and on is not UNSET:
             raise UsageError('Give either the batch\'s "state" or `on`, not both.')
         ask = partial(_ask, self._layers(model, options))
-        scores = batch(ask, questions, self._state(on) if state is UNSET else shown_value(state))
+        state, about = self._state(on) if state is UNSET else (shown_value(state), ())
+        scores = batch(ask, questions, state, about)
         handles = {
             name: self._trial.defer(
                 f"judge.{asked.type}.{name}" if several else f"judge.{asked.type}",
@@ -161,7 +162,8 @@ class Judged:
             raise UsageError(_NOTHING_YET)
         return facts
 
-    def _state(self, on: Any) -> Any:
+    def _state(self, on: Any) -> tuple[Any, Sequence[tuple[str, int]]]:
+        """What the judge is shown, and the turn that it is about, if it is about one."""
         from sparring.judging.exchanges import (
             conversation_state,
             exchange_facts,
@@ -171,16 +173,17 @@ class Judged:
         )
 
         if isinstance(on, Session):
-            return conversation_state(self._evaluated(on))
+            return conversation_state(self._evaluated(on)), ()
         if isinstance(on, Turn):
             return exchange_state(self._evaluated(on))
         latest = last_settled(log.facts for log in self._trial.logs)
         if on is not UNSET:
-            return {**({"input": exchange_facts(*latest).turns[0].input} if latest else {}), "output": shown_value(on)}
+            asked = {"input": exchange_facts(*latest).turns[0].input} if latest else {}
+            return {**asked, "output": shown_value(on)}, ()
         if latest is None:
             raise UsageError(_NOTHING_YET)
         if any(session._facts is latest[0] for session in self._simulated):
-            return conversation_state(latest[0])  # the eval didn't choose its turns, and the last may be a goodbye
+            return conversation_state(latest[0]), ()  # the eval didn't choose its turns, and the last may be a goodbye
         return exchange_state(exchange_facts(*latest))
 
 

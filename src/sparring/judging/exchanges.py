@@ -75,8 +75,10 @@ def conversation_state(facts: Facts) -> dict[str, Any]:
     return {"conversation": [exchange.shown() for exchange in exchanges(facts)], **visibility(facts)}
 
 
-def exchange_state(facts: Facts) -> dict[str, Any]:
-    return exchanges(facts)[-1].shown() | visibility(facts)
+def exchange_state(facts: Facts) -> tuple[dict[str, Any], list[tuple[str, int]]]:
+    """The last exchange, and its place."""
+    last = exchanges(facts)[-1]
+    return last.shown() | visibility(facts), [last.about]
 
 
 def last_settled(sessions: Iterable[Facts]) -> tuple[Facts, int] | None:

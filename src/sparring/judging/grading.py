@@ -1,7 +1,7 @@
 """Turns an evaluator and a conversation into results: one for the session, or one for each turn or tool call."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -49,12 +49,14 @@ class _Subject(Struct, frozen=True):
     about: tuple[tuple[str, int], ...] = ()
 
 
-def batch(ask: Ask, questions: Mapping[str, Question], state: Any) -> dict[str, Callable[[], Awaitable[Score]]]:
+def batch(
+    ask: Ask, questions: Mapping[str, Question], state: Any, about: Sequence[tuple[str, int]] = ()
+) -> dict[str, Callable[[], Awaitable[Score]]]:
     """A way to get each question's score. They share one call, which starts with the first of them."""
     call = cache(lambda: asyncio.ensure_future(ask(questions, state)))
 
     async def score(name: str) -> Score:
-        return (await call())[name]
+        return replace((await call())[name], about=about)
 
     return {name: partial(score, name) for name in questions}
 
