@@ -44,6 +44,10 @@ def test_events_follow_the_standard():
     assert read(SseReader(), body.encode()) == ([Frame("a\n b"), Frame("", "e"), Frame("c\u2028d")], Frame("to"))
 
 
+def test_an_error_event_counts_even_without_data():
+    assert SseReader().feed(b"event: ping\n\nevent: error\n\n") == [Frame("", "error")]
+
+
 def test_an_event_is_given_as_soon_as_it_is_whole():
     reader = SseReader()
     assert [reader.feed(chunk) for chunk in (b"data: a\r", b"\n", b"\r")] == [[], [], [Frame("a")]]

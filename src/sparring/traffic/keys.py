@@ -27,6 +27,7 @@ _KEYS = {
     "TOGETHER_API_KEY": (),
     "XAI_API_KEY": (),
 }
+_OTHER_KEYS = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AI_GATEWAY_API_KEY")
 
 
 @contextmanager
@@ -52,6 +53,11 @@ def placeholder_keys(redactor: Redactor) -> Iterator[None]:
 def without_placeholders(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment for a process whose model calls Sparring won't see."""
     return {name: value for name, value in environment.items() if not value.startswith(PLACEHOLDER)}
+
+
+def withheld_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """A placeholder for each real key, for a process that must reach no model."""
+    return {name: PLACEHOLDER + name for name in (*_KEYS, *_OTHER_KEYS) if environment.get(name)}
 
 
 def missing_key(text: str) -> str | None:

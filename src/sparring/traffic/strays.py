@@ -16,7 +16,7 @@ _OUTLIVED = (
 
 class Strays:
     def __init__(self, mode: str) -> None:
-        self._mode = mode
+        self.mode = mode
         self.refusing = mode == "replay"
         """Also set once any trial is scripted, replayed or being recorded."""
         self.unrecorded = False
@@ -28,7 +28,7 @@ class Strays:
     def refuse(self, ended_eval: str | None) -> str | None:
         """Why a stray call can't be sent, if it can't."""
         if not self.refusing:
-            self.unrecorded |= self._mode == "record"
+            self.unrecorded |= self.mode == "record"
             return None
         message = _OUTLIVED.format(id=ended_eval, did="called a model") if ended_eval else _NO_EVAL
         return self._problems.setdefault(ended_eval, message)
@@ -58,6 +58,11 @@ def watching(strays: Strays) -> Iterator[None]:
         yield
     finally:
         _RUNS.remove(strays)
+
+
+def run_mode() -> str:
+    """The mode of the run in progress."""
+    return _RUNS[-1].mode if _RUNS else "auto"
 
 
 def refuse_outside_trials() -> str | None:

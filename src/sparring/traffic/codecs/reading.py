@@ -51,7 +51,7 @@ def read_stream(decoder: Decoder[_T], body: bytes, reply: ModelReply) -> tuple[l
         if data == _DONE:
             return events, True
         if frame.event == "error":
-            reply.fail(error_text(parsed(data)))
+            reply.fail(error_text(parsed(data)) or "The stream holds an error event.")
         elif data:
             events.append(decode(decoder, data))
     return events, False
