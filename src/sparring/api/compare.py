@@ -30,7 +30,7 @@ def compare(
     return found
 
 
-def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None = None) -> RunFile:
+def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None) -> RunFile:
     """`latest` passes over runs that failed against a baseline, or running a regression twice would turn it green."""
     if ref != "latest":
         return _whole(open_run(ref, root))

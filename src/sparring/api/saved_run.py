@@ -16,7 +16,7 @@ from sparring.api.summaries import (
     write_refusals,
     write_reports,
 )
-from sparring.core.errors import SparringError
+from sparring.core.errors import RunFileError, SparringError
 from sparring.core.reporter import Reporter
 from sparring.core.summary import RunInfo, Summary, exit_code
 from sparring.evals.config import Config
@@ -86,6 +86,10 @@ class SavedRun:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RunFileError) and self._writer:
+            error.args = (
+                f"{error}. To go on from what was saved, repeat the command with --resume={self.info.run_id}",
+            )
         self.close()
         if isinstance(error, SparringError):
             write_refusals(str(error), self.reports)

@@ -20,16 +20,18 @@ def _attribute(text: str) -> str:
 
 def junit(summary: Summary) -> Iterator[str]:
     run, info = RunFile(summary.path), summary.info
-    red = ("failed", "scored") if info.strict else ("failed",)
-    failures = summary.failed - summary.errored + summary.scored * info.strict
+    red: tuple[str, ...] = ("failed", "scored") if info.strict else ("failed",)
+    failures, errors = summary.failed - summary.errored + summary.scored * info.strict, summary.errored
+    if summary.ok:  # a baseline excuses whatever failed
+        red, failures, errors = (), 0, 0
     problems = list(info.problems)
     if info.state != "finished":
         problems.append(info.stopped or "The run didn't finish.")
-    elif summary.exit_code and not (failures or summary.errored or problems):
+    elif summary.exit_code and not (failures or errors or problems):
         problems.append("The run regressed." if summary.passed or summary.scored else "Every eval was skipped.")
     tests = summary.passed + summary.failed + summary.scored + summary.skipped + len(problems)
     counts = (
-        f'tests="{tests}" failures="{failures}" errors="{summary.errored + len(problems)}"'
+        f'tests="{tests}" failures="{failures}" errors="{errors + len(problems)}"'
         f' skipped="{summary.skipped}" time="{info.seconds:.3f}"'
     )
     yield from _opening(counts, f' timestamp="{info.started_at[:19]}"')

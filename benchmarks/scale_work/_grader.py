@@ -1,0 +1,2 @@
+def said_something(example, session):
+    return bool(session.transcript)
