@@ -129,3 +129,14 @@ def test_redacted_ground_truth_doesnt_match_another_redacted_value(desk):
     wrong, right = desk.grade(evaluators="contains").results
     assert (wrong.verdict, right.verdict) == ("failed", "passed")
     assert "was redacted" in wrong.error
+
+
+def test_a_rows_own_metadata_is_neither_overwritten_nor_taken_for_ground_truth(desk):
+    own = {"ground_truth": {"assertions": ["Is mine"]}, "stop_reason": "end_turn"}
+    rows = [{"input": "a", "expected_response": "a", "metadata": own}, {"input": "a", "metadata": own}]
+    played = desk.simulate(rows, lambda message: message, evaluators="equals")
+    graded = desk.grade(evaluators="equals")
+    assert [result.verdict for result in graded.results] == ["passed", "skipped"]
+    for result in (*played.results, *graded.results):
+        assert {key: result.metadata[f"row.{key}"] for key in own} == own
+        assert "stop_reason" not in result.metadata

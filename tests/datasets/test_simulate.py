@@ -366,3 +366,13 @@ def test_an_answer_column_is_metadata_beside_other_ground_truth_or_for_ones_own_
 def test_what_would_be_lost_from_a_row_is_refused(desk, more, said):
     with pytest.raises(UsageError, match=said):
         desk.simulate([{"input": "Hi", **more}], lambda message: "Hello")
+
+
+def test_exported_ground_truth_isnt_lost_in_silence(desk):
+    (desk.root / "evals").mkdir()
+    (desk.root / "evals/config.py").write_text("import sparring\nconfig = sparring.Config(redact=['ann@shop'])")
+    rows, export = [{"id": "ann@shop", "input": "Hi"}], desk.root / "truth.json"
+    [problem] = desk.simulate(rows, lambda message: message, ground_truth=export).info.problems
+    assert "its id was redacted" in problem
+    with pytest.raises(UsageError, match="both be written"):
+        desk.simulate(rows, lambda message: message, ground_truth=export, junit=export)

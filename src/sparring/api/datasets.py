@@ -32,6 +32,8 @@ def dataset_suite(
         if output and output.resolve() == source:
             raise UsageError(f"Writing to {output} would overwrite the data that is being read. Name another file.")
     if export:
+        if any(report and report.resolve() == export.resolve() for report in report_paths(options).values()):
+            raise UsageError(f"--ground-truth and a report would both be written to {export}. Name another file.")
         check_writable({"ground truth": export})
     asked = {
         "evaluators": ",".join(each if isinstance(each, str) else getattr(each, "__name__", "") for each in evaluators),

@@ -91,6 +91,8 @@ class _NoAgent(Target):
 class _SavedRun:
     """A run's results as examples. Where an eval ran several trials, each is an example of its own."""
 
+    unique_ids = True
+
     def __init__(self, run: RunFile) -> None:
         if not run.finished:
             raise UsageError(
@@ -112,7 +114,9 @@ class _SavedRun:
                 f"{result.id}/trial-{result.trial}" if result.id in self._repeated else result.id,
                 result.location or "",
                 truth,
-                past=Past(partial(_logs, result.sessions), _error(result), result.skip_reason, _redacted(truth)),
+                past=Past(
+                    partial(_logs, result.sessions), _error(result), result.skip_reason, _redacted(truth), saved=True
+                ),
                 description=result.description,
                 tags=result.tags,
                 metadata={key: value for key, value in result.metadata.items() if key != UNGRADED_KEY},

@@ -126,8 +126,12 @@ class Simulation:
         for result in summary.results:
             sessions.setdefault(result.id, []).extend(session.session_id for session in result.sessions)
         for example in self._examples:
-            for session_id in sessions.get(example.id, ()):
+            for session_id in sessions.pop(example.id, ()):
                 yield session_metadata(example, session_id)
+        if sessions:
+            summary.info.problems.append(
+                f"The ground truth of {next(iter(sessions))!r} can't be exported, as its id was redacted."
+            )
 
 
 def _write(path: Path, entries: Sequence[dict[str, Any]], summary: Summary) -> list[str]:

@@ -36,7 +36,7 @@ def to_grade(fields: Fields, index: int, location: str) -> Example:
 
 
 def _messages(value: Any) -> list[Message]:
-    messages = [_message(number, item) for number, item in enumerate(values.sequence(value), 1)]
+    messages = [_message(number, item) for number, item in enumerate(snapshot(values.sequence(value)), 1)]
     if not any(message["role"] == "assistant" for message in messages):
         raise UsageError("has no message from the assistant, so there is nothing to grade.")
     return messages

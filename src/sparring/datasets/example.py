@@ -67,6 +67,8 @@ class Past(Struct, frozen=True):
     skip_reason: str | None = None
     redacted: Sequence[str] = ()
     """The kinds of its ground truth that lost something when they were saved."""
+    saved: bool = False
+    """Whether it comes from a run, whose metadata already holds Sparring's own keys."""
 
 
 class Example(Struct, frozen=True, gc=False):

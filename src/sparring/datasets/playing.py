@@ -15,6 +15,8 @@ from sparring.evals.context import EvalContext
 from sparring.evals.session import Session
 from sparring.evals.turn import Turn
 
+_OUR_KEYS = (TRUTH_KEY, UNGRADED_KEY, "stop_reason")
+"""In a result's metadata, a row's own keys of these names make way."""
 _GRADED_BY = {
     "expected_response": "expected_response, contains, equals or similarity",
     "assertions": "assertions",
@@ -26,6 +28,8 @@ def body(evaluators: Sequence[Evaluator]) -> Callable[[EvalContext, Example], Co
     async def play(t: EvalContext, example: Example) -> None:
         metadata, pieces = t._trial.metadata, example.truth.pieces()
         metadata.update(example.metadata)
+        if example.metadata and not (example.past and example.past.saved):
+            metadata.update({f"row.{key}": metadata.pop(key) for key in _OUR_KEYS if key in example.metadata})
         if pieces or example.truth.expected_trajectory is not None:
             metadata[TRUTH_KEY] = to_builtins(example.truth)
         if pieces:

@@ -1,8 +1,10 @@
 """Reads a dataset file: once to check all of it, then as a stream of examples."""
 
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,11 @@ from sparring.files.rows import scan_rows
 
 MAX_PROBLEMS = 20
 _KEPT_BYTES = 1_000_000  # a file this small is parsed only once
+_REPEATED_IDS = """
+SELECT id, line, first FROM ids
+JOIN (SELECT id, MIN(rowid) AS row, line AS first FROM ids GROUP BY id HAVING COUNT(*) > 1) USING (id)
+WHERE ids.rowid > row ORDER BY ids.rowid
+"""
 
 
 class Survey(Struct):
@@ -40,6 +47,8 @@ class Examples:
     `build` makes an example from a row's fields, its index and its location.
     """
 
+    unique_ids = True
+
     def __init__(self, path: Path, build: Callable[[Fields, int, str], Example], map: Pairs = None) -> None:
         self.path, self._build, self._map = path.absolute(), build, FieldMap(map)
         self._shown = os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
@@ -47,10 +56,7 @@ class Examples:
         self._kept: list[Example] = []
         self._answer_key: tuple[int, str] | None = None
         report = _Report(self._shown)
-        try:
-            self._check(report)
-        except DataError as error:
-            report.add(error.line, [error.problem])
+        self._check(report)
         report.raise_if_any()
 
     def __len__(self) -> int:
@@ -78,19 +84,29 @@ class Examples:
             yield example
 
     def _check(self, report: "_Report") -> None:
-        first_lines: dict[str, int] = {}
+        with closing(sqlite3.connect("")) as ids:  # a temporary database, which spills to disk as it grows
+            ids.execute("CREATE TABLE ids (id TEXT, line INTEGER)")
+            ids.executemany("INSERT INTO ids VALUES (?, ?)", self._surveyed(report))
+            for id, line, first in ids.execute(_REPEATED_IDS):
+                if not report.add(line, [f"the id {preview(id)} is already used on line {first}. Make it unique."]):
+                    break
+
+    def _surveyed(self, report: "_Report") -> Iterator[tuple[str, int]]:
+        """Each example's id and line."""
         small = self.path.is_file() and self.path.stat().st_size <= _KEPT_BYTES
-        for line, example, problems in self._read():
-            if example is not None:
-                self.survey.add(example)
-                if small:
-                    self._kept.append(example)
-                if first := first_lines.get(example.id):
-                    problems.append(f"the id {preview(example.id)} is already used on line {first}. Make it unique.")
-                first_lines.setdefault(example.id, line)
-            if problems and not report.add(line, problems):
-                return
-        for field in sorted(self._map.unfound) if first_lines else ():
+        try:
+            for line, example, problems in self._read():
+                if example is not None:
+                    self.survey.add(example)
+                    if small:
+                        self._kept.append(example)
+                    yield example.id, line
+                if problems and not report.add(line, problems):
+                    return
+        except DataError as error:
+            report.add(error.line, [error.problem])
+            return
+        for field in sorted(self._map.unfound) if self.survey.count else ():
             report.about_the_file(f"no row has {self._map.sources[field]!r}, which --map gives for {field!r}.")
 
     def _read(self) -> Iterator[tuple[int, Example | None, list[str]]]:
@@ -140,7 +156,7 @@ class _Report:
         said = [
             f"{DataError(self._path, line, shorten(problem, 600))}"
             + (f" (and {more:,} more like it)" if (more := self._rows[problem] - 1) > 0 else "")
-            for problem, line in self._lines.items()
+            for problem, line in sorted(self._lines.items(), key=lambda item: item[1] or 0)
         ]
         if len(said) > 1:
             count = f"more than {MAX_PROBLEMS}" if self._full else len(said)
