@@ -330,3 +330,7 @@ def test_a_login_page_is_no_answer(read):
 )
 def test_an_unreadable_reply_says_why(read, kind, body, options, said):
     assert said in failure(read(body, kind, **options)).message
+
+
+def test_an_error_event_with_no_data_fails_the_turn(read):
+    assert failure(read(sse("So far") + "event: error\n\n", SSE)).code == "agent_error"
