@@ -77,9 +77,8 @@ def test_a_call_is_recognised_by_its_path_and_shape(path, body, format, model):
         ("POST", "/forms/1/responses", b'{"prompt": "Your name?", "input": "A"}'),
         ("POST", "/search?next=/v1/messages", b'{"model": "m", "messages": []}'),
         ("POST", "/v1/chat/completions", b"\xff"),
-        ("POST", "/v1/chat/completions", b"[" * 100_000),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_other_requests_are_not(method, path, body):
     assert codecs.recognise(method, path, body) is None

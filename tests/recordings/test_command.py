@@ -51,6 +51,7 @@ def test_an_orphan_fails_only_an_unfiltered_run_and_is_pruned_on_request(recorde
 
     rows = [" ".join(line.split()) for line in recorded.sparring("recordings").out.splitlines()]
     assert {"e/asks/a (other) today 1 call small-1", "e/asks/b ORPHAN today 1 call small-1"} < set(rows)
+    assert rows[0].startswith("evals/recordings/@simulate/x.recording.json This is not a valid recording")
     recorded.write("evals/broken.py", "import missing")
     assert recorded.sparring("recordings", "--prune").code == 2
     (recorded.root / "evals" / "broken.py").unlink()

@@ -17,6 +17,8 @@ class Listed(Struct, kw_only=True):
     pruned: bool = False
     eval: str | None = None
     target: str | None = None
+    command: str = "run"
+    """Only those of `run` can be orphans, as nothing says which datasets are still simulated."""
     models: list[str] = []
     """The agent's come first."""
     calls: int = 0
@@ -31,15 +33,14 @@ def recordings(folder: str | None = None, env_file: str | None = None, prune: bo
     """Imports the eval files, since only they say which evals there are. If one is broken, nothing is pruned."""
     with opened(RunOptions(recordings=folder, env_file=env_file, replay=True), Suite()) as project:
         shelf = project.traffic.shelf
-        if not shelf.files:
-            return []
-        for case in project.load()[1]:
+        for case in project.load()[1] if shelf.files else ():
             if case.error:
                 raise UsageError(str(case.error))
             project.traffic.claim(case.id)
     orphans = set(shelf.unclaimed())
-    listed = [_listed(shelf, file, file in orphans) for file in sorted(shelf.files)]
-    for file, entry in zip(sorted(shelf.files), listed, strict=True):
+    files = sorted(shelf.scan(of_other_commands=True))
+    listed = [_listed(shelf, file, file in orphans) for file in files]
+    for file, entry in zip(files, listed, strict=True):
         if prune and entry.orphan:
             shelf.remove(file)
             entry.pruned = True
@@ -50,13 +51,14 @@ def _listed(shelf: Shelf, file: str, orphan: bool) -> Listed:
     try:
         recording = shelf.read(file)
     except DataError as error:
-        return Listed(path=shelf.shown(file), orphan=orphan, error=str(error))
+        return Listed(path=shelf.shown(file), orphan=orphan, error=error.problem)
     calls = [call for part in recording.calls.values() for call in part]
     return Listed(
         path=shelf.shown(file),
         orphan=orphan,
         eval=recording.eval,
         target=recording.target,
+        command=file[1:].partition("/")[0] if file.startswith("@") else "run",
         models=list(dict.fromkeys(call.request.model for call in calls if call.request.model)),
         calls=len(calls),
         recorded_at=datetime.fromisoformat(recording.recorded_at),
@@ -81,6 +83,8 @@ def lines(listed: list[Listed]) -> list[str]:
 
 
 def _name(entry: Listed) -> str:
+    if entry.command != "run":
+        return entry.path
     return f"{entry.eval} ({entry.target})" if entry.target else entry.eval or entry.path
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct, json
 
 from sparring.traffic.codecs import ModelRequest, Response, write_error
 from sparring.traffic.keys import missing_key
-from sparring.traffic.recordings.records import Ending
+from sparring.traffic.recordings.records import MAX_RESPONSE, Ending
 
 PATIENCE = 10.0
 """How many seconds an answer waits for those recorded before it, which a changed agent may never ask for."""
@@ -155,7 +155,7 @@ class Tap:
 
     __slots__ = ("_chunks", "_listener", "headers", "size", "status")
 
-    LIMIT = 64 * 2**20
+    LIMIT = MAX_RESPONSE
     """No more bytes than this are kept, though all are passed on."""
 
     def __init__(self, listener: Callable[["Tap", bytes, Ending], None]) -> None:

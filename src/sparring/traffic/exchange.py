@@ -8,6 +8,7 @@ from sparring.traffic.answers import Answer, Dropped, Request, Tap, refused
 from sparring.traffic.codecs import ModelRequest, recognise
 from sparring.traffic.guard import address, host_refusal, other_model_call, stray_refusal
 from sparring.traffic.hosts import is_loopback, is_telemetry
+from sparring.traffic.recordings.hiding import TOO_DEEP
 from sparring.traffic.recordings.records import Part
 from sparring.traffic.take import Take
 from sparring.traffic.trial_calls import Sent, TrialCalls
@@ -19,6 +20,14 @@ _FIRST_CALL = Lock()
 
 def route(request: Request, place: Place | None) -> Answer | Tap | None:
     """An `Answer` is handed back with nothing sent. With a `Tap` or None the request is sent, and a tap is fed."""
+    try:
+        return _decided(request, place)
+    except RecursionError:
+        take: Take | None = place.trial.traffic if place else None
+        return refused(take.fail("agent", TOO_DEEP) if take else TOO_DEEP, None)
+
+
+def _decided(request: Request, place: Place | None) -> Answer | Tap | None:
     url = urlsplit(request.url)
     if place and place.role == "target":
         return _plain(request, url, None)
@@ -38,7 +47,8 @@ def route(request: Request, place: Place | None) -> Answer | Tap | None:
 def _is_other_model_call(request: Request, url: SplitResult, take: Take | None) -> bool:
     if take and take.setup.hosts.names(*address(url)):
         return False
-    return other_model_call(request.method, url, request.body)
+    # A compressed body says as little as a streamed one, so the path decides.
+    return other_model_call(request.method, url, None if "content-encoding" in request.headers else request.body)
 
 
 def _is_recorded(url: SplitResult, take: Take) -> bool:

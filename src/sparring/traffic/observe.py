@@ -8,6 +8,7 @@ from msgspec.json import encode
 
 from sparring.core.log import SessionLog
 from sparring.core.records import Usage
+from sparring.core.values import snapshot
 from sparring.traffic.codecs import Message, ModelReply, ModelRequest, ToolRequest, read_tools
 from sparring.traffic.codecs.calls import read_item, read_system
 from sparring.traffic.codecs.reading import parsed
@@ -50,7 +51,7 @@ class _Session:
         messages, ends = last.messages[:old], last.ends[:shared]
         for item in items[shared:]:
             if (key := (request.codec.name, encode(item))) not in self._read:
-                self._read[key] = read_item(request, item)
+                self._read[key] = snapshot(read_item(request, item))
             messages += self._read[key]
             ends.append(len(messages))
         again = shared == len(items) == len(last.items)
@@ -60,7 +61,7 @@ class _Session:
         if (system := read_system(request)) != self.system:
             self.system = system
         if (tools := read_tools(request)) != self.tools:
-            self.tools = tools
+            self.tools = snapshot(tools)  # which cuts off what is nested too deep to be saved
         # The same request again is a retry if the last one failed, and otherwise a twin's, with results of its own.
         if not (again and last.failed):
             for log_id, result in self.open_calls.answered(messages, sent.first_new, owner):

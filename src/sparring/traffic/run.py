@@ -31,6 +31,8 @@ class Traffic:
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Enter this after `.env` is loaded, and before any of the user's modules is imported."""
+        if self.mode == "record":
+            self.shelf.check_writable()
         keys = nullcontext() if self.mode == "live" else placeholder_keys(self._setup.redactor)
         recordings = self.mode == "record" or (self.mode != "live" and bool(self.shelf.files))
         with keys, watching(self._setup.strays), intercepting(recordings):

@@ -9,6 +9,9 @@ from sparring.checks.steps import Call, call
 from sparring.core.errors import UsageError
 from sparring.core.values import clean, preview, snapshot
 
+MAX_TOKENS = 10**12
+"""In one call. A run's sums must fit the run file's 64-bit integers."""
+
 
 class Reply(Struct, frozen=True, gc=False):
     text: str = ""
@@ -151,6 +154,6 @@ def _text(name: str, value: str | None) -> str | None:
 
 
 def _count(name: str, value: int | None) -> int | None:
-    if value is not None and (type(value) is not int or value < 0):
-        raise UsageError(f"{name} is a whole number from 0, and this one is {preview(value)}.")
+    if value is not None and (type(value) is not int or not 0 <= value <= MAX_TOKENS):
+        raise UsageError(f"{name} is a whole number from 0 to {MAX_TOKENS:,}, and this one is {preview(value)}.")
     return value

@@ -162,7 +162,7 @@ class TrialCalls:
         try:
             check_whole(tap, reply, ending)
             call = seal(self._hider, hidden, sent.model, tap.status, tap.headers, body, ending)
-        except Unrecordable as why:
+        except (Unrecordable, TrialError) as why:
             self._take.fail("recording", f"Nothing was recorded, because of the {sent.part} call {sent.title}: {why}")
             return
         with self._lock:

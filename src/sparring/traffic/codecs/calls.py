@@ -55,7 +55,13 @@ def read_reply(request: ModelRequest, status: int, body: bytes) -> ModelReply:
         if isinstance(error, DecodeError) and "truncated" in str(error):
             reply.cut()
         elif reply.outcome != "error":
-            why = str(error) if isinstance(error, ValueError) else describe(error)
-            reply.outcome = "unreadable"
-            reply.error = f"The model's response can't be read as {request.codec.name}: {why}."
+            _unreadable(request, reply, str(error) if isinstance(error, ValueError) else describe(error))
+    for call in (*reply.tool_calls, *reply.server_calls):
+        if not (isinstance(call.name, str) and isinstance(call.id, str | None)):
+            reply.tool_calls, reply.server_calls = [], []
+            _unreadable(request, reply, "a tool call's name or id is not text")
     return reply
+
+
+def _unreadable(request: ModelRequest, reply: ModelReply, why: str) -> None:
+    reply.outcome, reply.error = "unreadable", f"The model's response can't be read as {request.codec.name}: {why}."

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, json
 
+from sparring.core.values import preview
+from sparring.traffic.steps import MAX_TOKENS
+
 Json = dict[str, Any]
 
 Message = dict[str, Any]
@@ -35,6 +38,11 @@ class Tokens(Struct, frozen=True, gc=False):
     """The part of `cache_write` that is kept for an hour, at a higher price."""
     cost: float | None = None
     """US dollars, where the provider itself says what it charged."""
+
+    def __post_init__(self) -> None:
+        for count in (self.input, self.output, self.reasoning, self.cache_read, self.cache_write, self.cache_write_1h):
+            if type(count) is not int or abs(count) > MAX_TOKENS:
+                raise ValueError(f"{preview(count, 40)} is no count of tokens")
 
 
 class ModelReply(Struct, gc=False):

@@ -56,10 +56,11 @@ def may_be_model_call(method: str, path: str) -> bool:
 
 
 def recognise(method: str, path: str, body: bytes) -> ModelRequest | None:
+    """Raises `RecursionError` for a body that is too deep to parse, since that may be a model call."""
     for route, found in _matches(method, path):
         try:
             data = reading.decode(reading.ANY, body)
-        except (ValueError, RecursionError):
+        except ValueError:
             return None
         if isinstance(data, dict) and _fits(route, data):
             in_path = found.groupdict()

@@ -1,6 +1,7 @@
 """A response's bytes as text chunks, and those chunks with what they repeat written once. Both steps undo exactly."""
 
 import re
+import struct
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,7 +10,7 @@ from itertools import groupby, repeat
 from msgspec import json
 
 from sparring.traffic.codecs import eventstream
-from sparring.traffic.recordings.records import Encoding, Run
+from sparring.traffic.recordings.records import MAX_RESPONSE, Encoding, Run
 
 STRING = r'(?:[^"\\]++|\\.)*+'
 """What stands between the quotes of a JSON string."""
@@ -63,6 +64,17 @@ def unpack(packed: list[str | Run]) -> Iterator[str]:
             for values, after in zip(item.values, item.around[1:], strict=True):
                 columns += [values, repeat(after)]
             yield from map("".join, zip(*columns, strict=False))
+
+
+def check(encoding: Encoding, packed: list[str | Run]) -> None:
+    """Raises `ValueError` for what can't be restored, so that damage isn't met inside the agent's SDK."""
+    if sum(len("".join(run.around)) * len(run.values[0]) for run in packed if isinstance(run, Run)) > MAX_RESPONSE:
+        raise ValueError(f"a response is over the limit of {MAX_RESPONSE >> 20} MiB")
+    if encoding != "text":
+        try:
+            join(encoding, unpack(packed))
+        except struct.error:
+            raise ValueError("an event's header is too long") from None
 
 
 def _pieces(chunk: str) -> list[str]:

@@ -10,6 +10,7 @@ from msgspec.json import Encoder
 
 from sparring.core.values import preview, shorten
 from sparring.traffic.prefixes import shared_start
+from sparring.traffic.recordings.hiding import UUID
 from sparring.traffic.recordings.records import Asked
 
 _encode = Encoder(order="sorted").encode
@@ -20,7 +21,7 @@ _MOST_LINES = 40
 _MOST_ALIGNED = 500  # aligning takes quadratic time at worst
 
 _VOLATILE = {
-    "a UUID": r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "a UUID": UUID,
     "a timestamp": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?",
     "a date": r"\d{4}-\d\d-\d\d",
     "a time": r"\d\d:\d\d:\d\d(?:\.\d+)?",

@@ -16,6 +16,7 @@ from sparring.traffic.recordings.hiding import CREDENTIAL_NAME, Hider, Span, rep
 ECHO = re.compile(r"\[(?:redacted|masked):([1-9]\d{0,8})\]")
 
 _QUOTED = re.compile(rf'"({STRING})"', re.S)
+_UNTORN = re.compile(rf'(?:[^"]++|"{STRING}")*+', re.S)
 _NUMBER = re.compile(r"[-+.\d]+")
 _SHORTEST_NUMBER = 6  # an index or a token count may equal a shorter one by chance
 
@@ -34,7 +35,7 @@ class Echoes:
 
     def in_json(self, chunks: list[str], streamed: bool) -> list[str]:
         """Changes only the strings that hold something to hide, so all other bytes stay as they are."""
-        parted = [_QUOTED.split(chunk) for chunk in chunks]
+        parted = list(map(_parted, chunks))
         strings: dict[object, list[tuple[list[str], int]]] = {}
         for number, (chunk, parts) in enumerate(zip(chunks, parted, strict=True)):
             block = tuple(_BLOCK.findall(chunk))
@@ -91,6 +92,14 @@ class Echoes:
             elif span.mark == REDACTED:
                 marked.append(span)
         return marked
+
+
+def _parted(chunk: str) -> list[str]:
+    """What lies between strings, and the strings, by turns. Searching a string with no end takes quadratic time."""
+    end = found.end() if (found := _UNTORN.match(chunk)) else 0
+    parts = _QUOTED.split(chunk[:end])
+    parts[-1] += chunk[end:]
+    return parts
 
 
 def restored(chunk: str, values: list[str], in_json: bool) -> str:

@@ -5,13 +5,14 @@ and `decode` goes on reading the old ones.
 """
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
 
 from sparring.core.errors import DataError
+from sparring.core.values import MAX_DEPTH
 from sparring.traffic.recordings import chunks, history
 from sparring.traffic.recordings.layout import lay_out
 from sparring.traffic.recordings.records import Answered, Asked, Call, NewerFormat, Part, Recording, Run
@@ -19,6 +20,7 @@ from sparring.traffic.recordings.records import Answered, Asked, Call, NewerForm
 FORMAT = 1
 
 _CONFLICT = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.M)
+_BYTE = re.compile(r" \(byte (\d+)\)$")
 _AGAIN = "Record it again with: sparring run --record"
 
 
@@ -87,21 +89,34 @@ def decode(text: bytes, path: str) -> Recording:
                 "Upgrade with: pip install --upgrade sparring",
             )
         file = msgspec.json.decode(text, type=_File)
-        datetime.fromisoformat(file.recorded_at)
+        datetime.fromisoformat(file.recorded_at).astimezone(UTC)
         calls = {part: _read(calls) for part, calls in file.calls.items()}
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        if mark := _CONFLICT.search(text):
-            line = text.count(b"\n", 0, mark.start()) + 1
-            problem = "This recording has merge-conflict marks. Take one side whole, since calls refer to earlier ones."
-            raise DataError(path, line, f"{problem} Or record it again with: sparring run --record") from None
-        raise DataError(path, None, f"This is not a valid recording: {error}. {_AGAIN}") from None
+    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+        raise DataError(path, *_diagnosed(text, error)) from None
     return Recording(file.eval, file.target, file.recorded_at, file.passed, file.trials, calls)
+
+
+def _diagnosed(text: bytes, error: Exception) -> tuple[int | None, str]:
+    """The line, and what is wrong there."""
+    if mark := _CONFLICT.search(text):
+        return text.count(b"\n", 0, mark.start()) + 1, (
+            "This recording has merge-conflict marks. Take one side whole, since calls refer to earlier ones. "
+            "Or record it again with: sparring run --record"
+        )
+    if text.startswith(b"version https://git-lfs"):
+        return None, "This is a Git LFS pointer to a recording. Fetch the recording with: git lfs pull"
+    try:
+        text.decode()
+    except UnicodeDecodeError as undecoded:
+        return text.count(b"\n", 0, undecoded.start) + 1, "This recording is not UTF-8 text. Save it as UTF-8."
+    why = f"it is nested more than {MAX_DEPTH} levels deep" if isinstance(error, RecursionError) else str(error)
+    at = _BYTE.search(why)
+    return at and text.count(b"\n", 0, int(at[1])) + 1, f"This is not a valid recording: {_BYTE.sub('', why)}. {_AGAIN}"
 
 
 def _read(calls: list[_Call]) -> list[Call]:
     for call in calls:
-        if call.response.encoding != "text":  # damage is reported now, and not from inside the agent's SDK
-            chunks.join(call.response.encoding, chunks.unpack(call.response.chunks))
+        chunks.check(call.response.encoding, call.response.chunks)
     bodies = history.expanded([call.request for call in calls])
     return [
         Call(

@@ -11,6 +11,7 @@ from msgspec.json import encode
 
 from sparring.core.errors import TrialError
 from sparring.core.secrets import REDACTED, Redactor
+from sparring.core.values import MAX_DEPTH
 from sparring.traffic.answers import Request
 from sparring.traffic.codecs import ModelRequest
 from sparring.traffic.codecs.reading import parsed
@@ -18,6 +19,8 @@ from sparring.traffic.prefixes import shared_start
 from sparring.traffic.recordings.records import Asked
 
 MASKED = "[masked]"
+TOO_DEEP = f"A call holds JSON that is nested more than {MAX_DEPTH} levels deep. Flatten it."
+UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 _CREDENTIAL = (
     r"(?:x-(?:goog-)?)?api[-_]?key|(?:proxy-)?authorization(?:_token)?|(?:access|refresh|id|auth)_?token"
@@ -29,9 +32,14 @@ _SHORTEST_KEY = 16  # a dummy key such as "ollama" would be blanked out of ordin
 
 # What SDKs and frameworks make up afresh on every run.
 _NOISY_KEYS = frozenset({"prompt_cache_key"})
-_NOISY_IDS = re.compile(r"pyd_ai_[0-9a-f]{32}|(?:lc_run--|lc_|adk-)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NOISY_IDS = ("pyd_ai_[0-9a-f]{32}", f"lc_(?:run--)?{UUID}", f"adk-{UUID}")
 
-_RULES_OF_OURS = [(re.compile(r"\[redacted\]"), REDACTED), (re.compile(r"\[masked\]"), MASKED), (_NOISY_IDS, MASKED)]
+# Kept apart, since a pattern that starts with fixed text is searched for several times faster.
+_RULES_OF_OURS = [
+    (re.compile(re.escape(REDACTED)), REDACTED),
+    *((re.compile(pattern), MASKED) for pattern in (re.escape(MASKED), *_NOISY_IDS)),
+]
+_SHORT = 200
 
 
 def credentials(request: Request) -> list[str]:
@@ -76,6 +84,8 @@ class Hider:
         self._rules: list[tuple[re.Pattern[str], str]] = []
         self._last: dict[str, _Field] = {}
         self._items: dict[bytes, tuple[Any, list[str]]] = {}
+        self._harmless: set[str] = set()
+        """Short texts with nothing to hide, such as keys and roles, which come again and again."""
 
     def request(self, request: Request, model: ModelRequest | None, where: str) -> Hidden:
         url = urlsplit(where)
@@ -92,7 +102,7 @@ class Hider:
             *_RULES_OF_OURS,
         ]
         if rules != self._rules:
-            self._rules, self._last, self._items = rules, {}, {}
+            self._rules, self._last, self._items, self._harmless = rules, {}, {}, set()
         values: list[str] = []
         body = asked.body
         if isinstance(body, dict) and asked.api != "http":
@@ -123,38 +133,45 @@ class Hider:
         values += field.values
         return field.hidden
 
-    def data(self, data: Any, values: list[str]) -> Any:
+    def data(self, data: Any, values: list[str], depth: int = 0) -> Any:
         """JSON data with marks in the place of what is hidden, which is added to `values`."""
         if isinstance(data, str):
             return self.text(data, values)
+        if depth > MAX_DEPTH:
+            raise TrialError("recording", TOO_DEEP)
         if isinstance(data, list):
-            return [self.data(item, values) for item in data]
+            return [self.data(item, values, depth + 1) for item in data]
         if isinstance(data, dict):
             hidden: dict[str, Any] = {}
             for key, value in data.items():
                 name = self.text(key, values)
                 while name in hidden:  # two hidden keys must not become one
                     name += "'"
-                hidden[name] = self._member(key, value, values)
+                hidden[name] = self._member(key, value, values, depth + 1)
             return hidden
         if type(data) in (int, float) and self.spans(str(data)):
             return self.text(str(data), values)
         return data
 
-    def _member(self, key: str, value: Any, values: list[str]) -> Any:
+    def _member(self, key: str, value: Any, values: list[str], depth: int = 0) -> Any:
         if isinstance(value, str) and CREDENTIAL_NAME.fullmatch(key):
             values.append(value)
             return REDACTED
-        return self.data(value, values)
+        return self.data(value, values, depth)
 
     def text(self, text: str, values: list[str]) -> str:
-        spans = self.spans(text)
+        if not (spans := self.spans(text)):
+            return text
         values += [text[span.start : span.end] for span in spans]
-        return "".join(replaced(text, spans)) if spans else text
+        return "".join(replaced(text, spans))
 
     def spans(self, text: str) -> list[Span]:
         """What is to be hidden, in order. Matches that overlap become one, which is redacted if either is."""
+        if (short := len(text) < _SHORT) and text in self._harmless:
+            return []
         found = [(*match.span(), mark) for rule, mark in self._rules for match in rule.finditer(text) if match[0]]
+        if short and not found:
+            self._harmless.add(text)
         spans: list[Span] = []
         for start, end, mark in sorted(found):
             if spans and start < spans[-1].end:

@@ -18,6 +18,7 @@ from sparring.traffic.repeats import WORTH_A_REFERENCE, Repeat, Repeats
 
 _RESERVED = re.compile(r"\$+(same|lines)")
 _LONG_TEXT = 80
+_MOST_ITEMS = 20_000_000  # references can double a list with each call
 
 
 def shortened(bodies: list[Any]) -> list[Any]:
@@ -48,15 +49,20 @@ class _Earlier:
 def expanded(written: list[Any]) -> list[Any]:
     """Bodies share the items that they have in common, so nothing may change them."""
     bodies: list[Any] = []
+    room = _MOST_ITEMS
     for body in written:
-        if isinstance(body, dict) and not _reserved_key(body):
-            bodies.append({key: _field(bodies, key, value) for key, value in body.items()})
-        else:
+        if not isinstance(body, dict) or _reserved_key(body):
             bodies.append(unfolded(body))
+            continue
+        fields = {}
+        for key, value in body.items():
+            fields[key] = _field(bodies, key, value, room)
+            room -= len(fields[key]) if isinstance(value, list) else 0
+        bodies.append(fields)
     return bodies
 
 
-def _field(bodies: list[Any], key: str, value: Any) -> Any:
+def _field(bodies: list[Any], key: str, value: Any, room: int) -> Any:
     if _is_reference(value):
         return _referred(bodies, key, value["$same"])
     if not isinstance(value, list):
@@ -70,6 +76,8 @@ def _field(bodies: list[Any], key: str, value: Any) -> Any:
             case [call, int(first), int(last)] if isinstance(
                 before := _referred(bodies, key, call), list
             ) and 1 <= first <= last <= len(before):
+                if len(items) + last - first >= room:
+                    raise ValueError(f"its requests come to more than {_MOST_ITEMS:,} messages")
                 items += before[first - 1 : last]
             case other:
                 raise ValueError(f"call {len(bodies) + 1} refers to items of {key!r} that aren't there, {other}")

@@ -1,9 +1,9 @@
 """A recording in memory. `sparring.traffic.recordings.file` says how it is written."""
 
 from time import gmtime, strftime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from sparring.core.errors import DataError
 
@@ -16,6 +16,10 @@ Ending = Literal["complete", "cut", "timeout", "closed", "cancelled"]
 """How a call ended. The server "cut" it or let it "timeout"; the caller "closed" it early or was "cancelled"."""
 
 Encoding = Literal["text", "eventstream", "base64"]
+
+MAX_RESPONSE = 64 * 2**20
+MAX_FILE = 256 * 2**20
+"""Both in bytes."""
 
 
 class NewerFormat(DataError):
@@ -59,7 +63,7 @@ class Run(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
 class Answered(Struct, frozen=True, gc=False, omit_defaults=True):
     """A response as it is stored."""
 
-    status: int
+    status: Annotated[int, Meta(ge=0, le=999)]
     """0 if there was no response."""
     headers: dict[str, str] = {}
     ending: Ending = "complete"

@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from sparring.core.errors import DataError, UsageError
-from sparring.traffic.recordings.records import Recording
+from sparring.traffic.recordings.records import MAX_FILE, Recording
 
 # The suffix is Sparring's own, so that no other file in the folder is ever taken for an orphan and pruned.
 SUFFIX = ".recording.json"
@@ -42,9 +43,31 @@ class Shelf:
 
     @cached_property
     def files(self) -> frozenset[str]:
-        """Those that were there when the run began. A folder `@name` holds another command's recordings."""
-        found = (path.relative_to(self.folder).as_posix() for path in self.folder.rglob(f"*{SUFFIX}"))
-        return frozenset(file for file in found if not file.startswith("@"))
+        """Those that were there when the run began."""
+        return frozenset(self.scan())
+
+    def scan(self, of_other_commands: bool = False) -> Iterator[str]:
+        """A top-level folder `@name` holds the recordings of the command of that name, such as `simulate`."""
+        for folder, below, names in os.walk(self.folder, onerror=self._unlisted):
+            place = Path(folder).relative_to(self.folder)
+            if not place.parts and not of_other_commands:
+                below[:] = [name for name in below if not name.startswith("@")]
+            start = "".join(f"{part}/" for part in place.parts)
+            yield from (start + name for name in names if name.endswith(SUFFIX))
+
+    def _unlisted(self, error: OSError) -> None:
+        """Passing over a folder would send its evals to the real model."""
+        if not isinstance(error, FileNotFoundError):
+            raise UsageError(f"The recordings in {error.filename} can't be listed: {error.strerror}.")
+
+    def check_writable(self) -> None:
+        """Asked before any model is paid for."""
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+        if not os.access(nearest, os.W_OK):
+            raise UsageError(
+                f"Recordings can't be written, because {nearest} is read-only. "
+                "Make it writable, or name another folder with --recordings."
+            )
 
     def claim(self, eval_id: str, target: str | None) -> str | None:
         """Marks all of an eval's files as in use, and returns the one for this target, if there is one."""
@@ -64,21 +87,31 @@ class Shelf:
     def read(self, file: str) -> Recording:
         from sparring.traffic.recordings.file import decode
 
+        path = self.folder / file
         try:
-            return decode((self.folder / file).read_bytes(), self.shown(file))
+            self._check_size(file, path.stat().st_size)
+            return decode(path.read_bytes(), self.shown(file))
         except OSError as error:
             raise DataError(self.shown(file), None, f"This recording can't be read: {error.strerror}.") from None
 
+    def _check_size(self, file: str, size: int) -> None:
+        if size > MAX_FILE:
+            problem = f"A recording may hold {MAX_FILE >> 20} MiB, and this one comes to {size >> 20}. Split its eval."
+            raise DataError(self.shown(file), None, problem)
+
     def write(self, file: str, recording: Recording) -> None:
         """Replaces the file in one step, so that a run that is killed leaves the old recording or the new."""
-        from sparring.traffic.recordings.file import encode
+        from sparring.traffic.recordings.file import decode, encode
 
+        text = encode(recording)
+        self._check_size(file, len(text))
+        decode(text, self.shown(file))  # what is past a limit of the reader's must not replace a good file
         path = self.folder / file
         draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as out:
-                out.write(encode(recording))
+                out.write(text)
                 out.flush()
                 os.fsync(out.fileno())
             draft.replace(path)
