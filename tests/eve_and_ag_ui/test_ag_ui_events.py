@@ -9,6 +9,7 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from sparring.core.errors import UsageError
+from sparring.targets import protocol
 from sparring.targets.remote import Http, remote_target
 from tests.eve_and_ag_ui.driving import driving
 
@@ -57,6 +58,27 @@ def played(*runs, answers=(), checked=True):
             return driver
 
     return asyncio.run(main()), inputs
+
+
+@pytest.mark.parametrize(("name", "input"), [("refund", "{}"), ("find", '{"id": 2}')])
+def test_parallel_calls_with_one_id_are_each_seen(name, input):
+    def whole(name, input):
+        start = {"type": "TOOL_CALL_START", "toolCallId": "0", "toolCallName": name}
+        return [
+            start,
+            {"type": "TOOL_CALL_ARGS", "toolCallId": "0", "delta": input},
+            {**start, "type": "TOOL_CALL_END"},
+        ]
+
+    second = whole(name, input)
+    driver, _ = played([*whole("find", '{"id": 1}'), *second, *second, result("0"), result("0"), finished()])
+    assert driver.calls == [("find", "completed"), (name, "completed")]
+
+
+def test_a_flood_of_small_events_is_stopped_by_their_number(monkeypatch):
+    monkeypatch.setattr(protocol, "_EVENTS_PER_MB", 1)
+    driver, _ = played([*[{"type": "STEP_STARTED", "stepName": "x"}] * 100, finished()])
+    assert "went past 32 events" in driver.facts.turns[0].failure.message
 
 
 def test_chunks_become_whole_messages_and_calls():

@@ -38,13 +38,6 @@ class Replay:
         return ndjson(body[: next(self.cuts, None)], self.version, **{"x-eve-stream-tail-index": str(len(lines) - 1)})
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _no_waiting():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(eve_stream, "FIRST_BACKOFF", 0)
-        yield
-
-
 def stored(path):
     return [line for line in path.read_bytes().splitlines(keepends=True) if b'"$eve"' not in line]
 
@@ -221,6 +214,16 @@ def test_a_stub_that_did_not_reach_a_subagent_fails_the_eval():
         asyncio.run(main())
 
 
+def test_a_stubbed_tool_that_ran_in_a_watched_session_fails_the_eval():
+    async def main():
+        async with driving(Replay([line(requested("1", "refund"), settled("1")), ending()]), "eve") as driver:
+            driver.agent = driver.target.attach(driver.log, {"refund": Stub("refund", ["a voucher"])}, "s", 0)
+            await driver.play(TurnRequest())
+
+    with pytest.raises(UsageError, match="The real refund ran"):
+        asyncio.run(main())
+
+
 def test_a_position_marker_moves_the_cursor():
     _, driver = first_turn(Replay([b'{"$eve":"position","next":7}\n', b'{"$eve":"newer"}\n', ending()]))
     assert driver.agent.state() == {"stream_index": 8}
@@ -251,6 +254,17 @@ def test_what_is_not_a_completed_turn(lines, code):
 def test_the_size_limit_spans_reconnections():
     server = Replay([line(text("x" * 500))] * 100, cuts=[1000] * 100)
     assert first_turn(server, max_reply_mb=0.01)[0].failure.code == "reply_too_large"
+
+
+def test_the_size_limit_spans_subagents():
+    opened = [("child.opened", {"sessionId": id, "name": "helper", "owner": {}}) for id in "abcdefgh"]
+    server = Replay([line(*opened), ending()], child=[line(text("x" * 4000))])
+    assert "went past 0.01 MB" in first_turn(server, max_reply_mb=0.01)[0].failure.message
+
+
+def test_a_flood_of_small_facts_is_stopped_by_their_number():
+    turn, driver = first_turn(Replay([line(("x", {}))] * 10_000 + [ending()]), max_reply_mb=1)
+    assert (turn.failure.code, len(driver.facts.events) < 2010) == ("reply_too_large", True)
 
 
 def test_a_silent_connection_is_replaced(monkeypatch):

@@ -8,7 +8,9 @@ from tests.eve_and_ag_ui.serving import FIXTURES, why
 
 EVALS = """
 import sparring
+from sparring.targets import eve_stream
 
+eve_stream.FIRST_BACKOFF = 0.01
 FAULTS = ["dies", "drops", "garbles", "floods", "never_ends_a_frame", "fine"]
 
 @sparring.eval(cases=[{"id": fault} for fault in FAULTS], timeout=60)

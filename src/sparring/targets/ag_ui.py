@@ -16,7 +16,15 @@ from sparring.targets.ag_ui_run import Run, parsed
 from sparring.targets.ag_ui_thread import Data, Thread, new_id
 from sparring.targets.endpoint import Endpoint
 from sparring.targets.http_reply import parse_json
-from sparring.targets.protocol import AgentSession, CancellableSession, Settled, TurnFailed, TurnRequest, well_formed
+from sparring.targets.protocol import (
+    AgentSession,
+    CancellableSession,
+    Settled,
+    TurnFailed,
+    TurnRequest,
+    limit_events,
+    well_formed,
+)
 from sparring.targets.remote import Http
 
 _SSE = "text/event-stream"
@@ -126,6 +134,7 @@ class _Session(CancellableSession):
                 event = parse_json(frame.data)
                 with well_formed(event):
                     run.apply(event)
+                limit_events(self.log, target.spec.max_reply_mb)
                 if run.ending:
                     return run.ending
         raise TurnFailed("stream_cut", "The agent's stream ended with neither RUN_FINISHED nor RUN_ERROR.")

@@ -14,7 +14,7 @@ from sparring.core.log import APPROVAL_OPTIONS, SessionLog
 from sparring.core.values import as_text, preview
 from sparring.targets.ag_ui_run import Run, parsed
 from sparring.targets.ag_ui_thread import Call, Data, Thread
-from sparring.targets.protocol import Answer, TurnFailed
+from sparring.targets.protocol import Answer, TurnFailed, text_of
 from sparring.targets.review_interrupts import decision, is_batch, is_tool_approval
 
 Shape = Literal["approved", "batch", "decision", "bare", "tool_result"]
@@ -100,10 +100,10 @@ class Parking:
         free = shape in ("bare", "tool_result")
         request_id = self._log.input_requested(
             "question" if free and not self._values else "approval",
-            prompt,
+            as_text(prompt),
             allow_text=free,
             call_id=call.log_id if call else None,
-            tool=action["name"] if action else None,
+            tool=text_of(action["name"]) if action else None,
             input=action.get("args") if action else None,
             owner=call.owner if call else None,
         )
@@ -170,14 +170,15 @@ class Parking:
 def _standard(interrupt: Data) -> Interrupt:
     value = (interrupt.get("metadata") or {}).get("langgraph", {}).get("raw")
     prompt = interrupt.get("message") or as_text(interrupt["reason"] if value is None else value)
-    return Interrupt(interrupt["id"], value, prompt, interrupt.get("toolCallId"), interrupt.get("responseSchema") or {})
+    schema = interrupt.get("responseSchema") or {}
+    return Interrupt(text_of(interrupt["id"]), value, prompt, interrupt.get("toolCallId"), schema)
 
 
 def _custom(event: Data) -> Interrupt:
     value, raw = parsed(event["value"]), event.get("rawEvent")
     fields = value if isinstance(value, dict) else {}
     return Interrupt(
-        raw.get("id") if isinstance(raw, dict) else None,
+        text_of(raw["id"]) if isinstance(raw, dict) and raw.get("id") is not None else None,
         value,
         as_text(fields.get("message") or value),
         fields.get("toolCallId") or fields.get("tool_call_id"),

@@ -11,10 +11,12 @@ from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
 from sparring.core.values import as_text
 from sparring.targets.ag_ui_thread import Call, Data, Thread, new_id
+from sparring.targets.protocol import text_of
 
 # Fragments, and copies of the whole conversation or of the framework's own events.
 _NOT_KEPT = ("_CONTENT", "_ARGS", "_CHUNK", "MESSAGES_SNAPSHOT", "RAW")
 _ENVELOPE = ("type", "rawEvent", "timestamp", "input")
+_IDS = ("messageId", "parentMessageId", "toolCallId", "subagentRunId", "parentSubagentRunId")
 
 
 class _Draft(Struct, gc=False):
@@ -43,6 +45,7 @@ class Run:
         type = event["type"]
         if not type.isupper():
             raise ValueError("AG-UI's event types are in capitals")
+        _check_ids(event)
         family, _, stage = type.rpartition("_")
         if self._chunked and type != f"{self._chunked[0]}_CHUNK" and type != "RAW":
             self._end_chunks()
@@ -70,12 +73,15 @@ class Run:
         if stage == "CHUNK" and key != self._chunked:
             self._end_chunks()
             self._chunked = key
+        name, draft = event.get("toolCallName"), self._drafts.get(key)
+        if family == "TOOL_CALL" and name and draft and name != draft.body["function"]["name"]:
+            self._end(key)  # another call with the same id
         if stage in ("START", "CHUNK") and key not in self._drafts:
             self._drafts[key] = _draft(family, id or new_id(), event)
         if stage == "END":
             self._end(key)
         elif delta := event.get("delta"):
-            self._drafts[key].parts.append(delta + "")  # only text can be added to text
+            self._drafts[key].parts.append(text_of(delta))
 
     def _end_chunks(self) -> None:
         key, self._chunked = self._chunked, None
@@ -88,7 +94,7 @@ class Run:
         text, body = "".join(draft.parts), draft.body
         if key[0] == "TOOL_CALL":
             body["function"]["arguments"] = text or "{}"
-            if not self.thread.open_call(body["id"]):  # a resumed run may announce its calls again
+            if not self._is_repeat(body):
                 parent = self._message({"id": draft.parent_id or new_id(), "role": "assistant"}, draft.owner)
                 parent.setdefault("toolCalls", []).append(body)
                 self._written["tool-call", body["id"]] = body
@@ -97,6 +103,14 @@ class Run:
         message = self._message(body, draft.owner)
         message["content"] = message.get("content", "") + text
         self._say(body["role"], text, draft.owner)
+
+    def _is_repeat(self, body: Data) -> bool:
+        """A server may announce an open call again, and some providers give parallel calls one id."""
+        call, function = self.thread.open_call(body["id"]), body["function"]
+        if call is None or call.name != function["name"]:
+            return False
+        resumed = ("tool-call", call.id) not in self._written
+        return resumed or parsed(function["arguments"]) in (call.input, {})
 
     def _message(self, body: Data, owner: str | None) -> Data:
         """This run's message with that id, which is added to the history if it is new."""
@@ -116,11 +130,12 @@ class Run:
             self.log.reasoning(text, owner=owner)
 
     def _request(self, body: Data, owner: str | None) -> None:
-        call = Call(body["id"], body["function"]["name"], owner, parsed(body["function"]["arguments"] or "{}"))
+        function = body["function"]
+        call = Call(text_of(body["id"]), text_of(function["name"]), owner, parsed(function["arguments"] or "{}"))
         # An outcome may be corrected later, so a call whose id was used before gets one of its own.
         log_id = f"{call.id}#{len(self.log.facts.tool_calls)}" if self.log.tools.latest(call.id) else call.id
         call.log_id = self.log.tool_requested(call.name, call.input, log_id, owner=owner)
-        self.thread.calls.setdefault(call.id, []).append(call)
+        self.thread.add_call(call)
 
     def _result(self, event: Data) -> None:
         self._end(("TOOL_CALL", event["toolCallId"]))
@@ -155,7 +170,7 @@ class Run:
     def _messages_snapshot(self, event: Data) -> None:
         """It replaces the history. What a graph did without streaming it shows only here."""
         thread = self.thread
-        thread.messages = [{**message, "id": message["id"]} for message in event["messages"]]
+        thread.messages = [_checked_message(message) for message in event["messages"]]
         self._written = {("message", message["id"]): message for message in thread.messages}
         seen: Counter[str] = Counter()
         last, logged_last = "", None
@@ -180,7 +195,7 @@ class Run:
             self._went_badly(call, "rejected" if call.verdict == "deny" else "failed", message["content"])
         elif not call.answered:
             self._returned(call, message["content"])
-        call.answered = True
+        self.thread.close_call(call)
 
     def _state_snapshot(self, event: Data) -> None:
         self.thread.state = event["snapshot"]
@@ -199,11 +214,12 @@ class Run:
 
     def _subagent_started(self, event: Data) -> None:
         self.log.observe("subagents")
-        if event["subagentRunId"] not in self.thread.subagents:  # a suspended one starts again
+        if text_of(event["subagentRunId"]) not in self.thread.subagents:  # a suspended one starts again
             self.thread.subagents.add(event["subagentRunId"])
             call = self.thread.open_call(event.get("parentToolCallId"))
             owner = event.get("parentSubagentRunId")
-            self.log.subagent_started(event["name"], call and call.input, event["subagentRunId"], owner=owner)
+            name = text_of(event["name"])
+            self.log.subagent_started(name, call and call.input, event["subagentRunId"], owner=owner)
 
     def _subagent_ended(self, event: Data) -> None:
         if (event.get("outcome") or {}).get("type") != "suspended":
@@ -234,9 +250,20 @@ _HANDLERS: dict[str, Callable[[Run, Data], None]] = {
 }
 
 
+def _check_ids(fields: Data) -> None:
+    for key in _IDS:
+        if fields.get(key) is not None:
+            text_of(fields[key])
+
+
+def _checked_message(message: Data) -> Data:
+    _check_ids(message)
+    return {**message, "id": text_of(message["id"])}
+
+
 def _draft(family: str, id: str, event: Data) -> _Draft:
     if family == "TOOL_CALL":
-        body: Data = {"id": id, "type": "function", "function": {"name": event["toolCallName"]}}
+        body: Data = {"id": id, "type": "function", "function": {"name": text_of(event["toolCallName"])}}
     else:
         body = {"id": id, "role": "reasoning" if family == "REASONING_MESSAGE" else event.get("role") or "assistant"}
     return _Draft(body, event.get("subagentRunId"), event.get("parentMessageId"))

@@ -36,6 +36,7 @@ class Thread:
         self.messages: list[Data] = []
         self.calls: dict[str, list[Call]] = {}
         """Those since the user's last message, by id. Providers reuse ids."""
+        self._open: dict[str, list[Call]] = {}
         self.said: set[str] = set()
         """The texts that have been logged since the user's last message."""
         self.earlier: set[str] = set()
@@ -44,13 +45,23 @@ class Thread:
         """Those that are running or suspended."""
 
     def open_calls(self) -> list[Call]:
-        return [call for calls in self.calls.values() for call in calls if not call.answered]
+        return [call for calls in self._open.values() for call in calls]
 
     def open_call(self, call_id: str | None) -> Call | None:
-        return next((call for call in reversed(self.calls.get(call_id or "", ())) if not call.answered), None)
+        calls = self._open.get(call_id or "")
+        return calls[-1] if calls else None
+
+    def add_call(self, call: Call) -> None:
+        self.calls.setdefault(call.id, []).append(call)
+        self._open.setdefault(call.id, []).append(call)
+
+    def close_call(self, call: Call) -> None:
+        if not call.answered:
+            call.answered = True
+            self._open[call.id].remove(call)
 
     def answer(self, call: Call, content: Any, **fields: Any) -> Data:
-        call.answered = True
+        self.close_call(call)
         message = {"id": new_id(), "role": "tool", "toolCallId": call.id, "content": content, **fields}
         self.messages.append(message)
         return message
@@ -58,7 +69,7 @@ class Thread:
     def add_user_message(self, input: Any, files: tuple[File, ...]) -> None:
         for call in self.open_calls():  # which no model provider would accept in a history
             self.answer(call, "The call has no result: the user moved on.", error="abandoned")
-        self.calls, self.said = {}, set()
+        self.calls, self._open, self.said = {}, {}, set()
         self.earlier = {message["id"] for message in self.messages}
         text = as_text(input)
         content = [{"type": "text", "text": text}, *map(_attachment, files)] if files else text

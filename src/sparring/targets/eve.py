@@ -13,7 +13,7 @@ from sparring.core.stubs import Stub
 from sparring.targets.endpoint import Endpoint
 from sparring.targets.eve_feed import session_path
 from sparring.targets.eve_session import EveSession
-from sparring.targets.eve_stream import Stream
+from sparring.targets.eve_stream import Reading, Stream
 from sparring.targets.eve_stubs import StubPaths
 from sparring.targets.protocol import AgentSession, Dispatch, TurnFailed, well_formed
 
@@ -78,7 +78,7 @@ class EveTarget(Endpoint):
         return self.watched(session, log)
 
     async def is_behind(self, state: Mapping[str, Any]) -> bool:
-        stream = Stream(self, self.route(f"{session_path(state['session_id'])}/stream"))
+        stream = Stream(self, self.route(f"{session_path(state['session_id'])}/stream"), Reading())
         async with aclosing(stream.lines(state["stream_index"], follow=False)) as lines:
             async for line in lines:
                 if any(fact.type.startswith("turn.") for fact in line.facts):

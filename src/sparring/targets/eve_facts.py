@@ -10,6 +10,7 @@ from sparring.core.events import EVENT_TYPES
 from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
 from sparring.core.values import as_text
+from sparring.targets.protocol import text_of
 
 Data = dict[str, Any]
 UNNAMED = "(unnamed)"
@@ -67,7 +68,7 @@ class Translator:
 
     def apply(self, line: Line) -> None:
         if line.progress and line.progress.type == "call.input" and "name" in line.progress.data:
-            self._announced[line.progress.data["callId"]] = line.progress.data["name"]
+            self._announced[line.progress.data["callId"]] = text_of(line.progress.data["name"])
         for fact in line.facts:
             handler = _HANDLERS.get(fact.type)
             if not handler and self.owner is None:
@@ -102,6 +103,7 @@ class Translator:
         self.ended, self.in_turn = data, False
 
     def _delivery_settled(self, data: Data) -> None:
+        text_of(data.get("turnId") or "")
         self.deliveries[data["deliveryId"]] = data
 
     def _turn_started(self, data: Data) -> None:
@@ -157,7 +159,7 @@ class Translator:
         self._say()
         self._run_has_calls = True
         self._announced.pop(data["callId"], None)
-        kind, name, input = data["capability"]["kind"], data["capability"]["name"], _value(data, "input")
+        kind, name, input = data["capability"]["kind"], text_of(data["capability"]["name"]), _value(data, "input")
         if kind == "skill":
             name, input = "load_skill", {"skill": name}
         call = self.calls[data["callId"]] = Call(kind, name, input, self._prefix + data["callId"])
@@ -186,13 +188,13 @@ class Translator:
         request, origin = data["request"], data.get("origin", {})
         call = self.calls.get(data["subject"].get("callId"))
         if (asker := origin.get("call")) and not (call and asker["callId"] == data["subject"]["callId"]):
-            call = Call("tool", asker["name"], asker.get("input"), f"{origin['sessionId']}/{asker['callId']}")
+            call = Call("tool", text_of(asker["name"]), asker.get("input"), f"{origin['sessionId']}/{asker['callId']}")
         self.log.input_requested(
-            request["kind"],
-            request.get("prompt", ""),
+            text_of(request["kind"]),
+            text_of(request.get("prompt", "")),
             request_id=data["interactionId"],
-            options=[option["id"] for option in request.get("options", ())],
-            allow_text=request.get("allowFreeform", request["kind"] == "question" and not request.get("options")),
+            options=[text_of(option["id"]) for option in request.get("options", ())],
+            allow_text=bool(request.get("allowFreeform", request["kind"] == "question" and not request.get("options"))),
             call_id=call.id if call else None,
             tool=call.name if call else None,
             input=call.input if call else None,
@@ -209,7 +211,8 @@ class Translator:
 
     def _usage_recorded(self, data: Data) -> None:
         usage = data["usage"]
-        self.log.usage_reported(int(usage["inputTokens"]), int(usage["outputTokens"]), usage.get("costUsd"))
+        cost = None if usage.get("costUsd") is None else float(usage["costUsd"])
+        self.log.usage_reported(int(usage["inputTokens"]), int(usage["outputTokens"]), cost)
 
 
 _Handlers = dict[str, Callable[[Translator, Data], None]]

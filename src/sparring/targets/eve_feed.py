@@ -11,8 +11,8 @@ from sparring.core.log import SessionLog
 from sparring.core.values import as_text
 from sparring.targets.endpoint import Endpoint
 from sparring.targets.eve_facts import Call, Data, Line, Translator, reason, still_open
-from sparring.targets.eve_stream import Stream
-from sparring.targets.protocol import TurnFailed, well_formed
+from sparring.targets.eve_stream import Reading, Stream
+from sparring.targets.protocol import TurnFailed, limit_events, text_of, well_formed
 
 POLL_SECONDS = 0.5
 _CHILDREN_STOP_WITHIN = 5.0
@@ -27,24 +27,31 @@ def session_path(session_id: str) -> str:
 class Feed:
     """`lineage` leads from the root session to a subagent's. The root's server checks it, and relays remote ones."""
 
-    def __init__(self, endpoint: Endpoint, log: SessionLog, root_id: str, lineage: tuple[Data, ...] = ()) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        log: SessionLog,
+        root_id: str,
+        lineage: tuple[Data, ...] = (),
+        reading: Reading | None = None,
+    ) -> None:
         if lineage:
             url = endpoint.route(f"{session_path(root_id)}/descendants/stream", children=as_text(lineage))
         else:
             url = endpoint.route(f"{session_path(root_id)}/stream")
-        self.stream = Stream(endpoint, url)
+        self.stream = Stream(endpoint, url, reading or Reading())
         self.facts = Translator(log, lineage[-1]["sessionId"] if lineage else None)
         self.cursor = 0
         """The next line to log."""
         self._root_id, self._lineage = root_id, lineage
         self._skipped = 0
         self._children: dict[str, _Child] = {}
+        self._active: dict[_Child, None] = {}
+        """The children that may have news, so that a line costs the same however many have finished."""
         self._reading_children = asyncio.Lock()
 
     def start_turn(self, headers: Mapping[str, str] | None) -> None:
-        self.stream.headers, self.stream.received = headers, 0
-        for child in self._children.values():
-            child.start_turn(headers)
+        self.stream.reading.headers, self.stream.reading.received = headers, 0
 
     async def skip_to(self, cursor: int) -> None:
         """Logs only the calls and input requests that are still open at line `cursor`."""
@@ -59,7 +66,7 @@ class Feed:
         self._skipped = cursor
         for line in kept:
             await self._take(line)
-        self.cursor, self.stream.received = cursor, 0
+        self.cursor, self.stream.reading.received = cursor, 0
 
     async def follow(self, done: Callable[[], object]) -> None:
         """Logs lines until `done` holds at the end of one, or the session ends."""
@@ -86,10 +93,10 @@ class Feed:
             await self._read_children()
 
     def _has_running_children(self) -> bool:
-        return any(child.facts.in_turn or child._has_running_children() for child in self._children.values())
+        return any(child.facts.in_turn or child._has_running_children() for child in self._active)
 
     async def _take(self, line: Line) -> None:
-        if self._children:
+        if self._active:
             types = {fact.type for fact in line.facts}
             if types & _AFTER_CHILDREN:
                 await self._read_children()
@@ -105,19 +112,23 @@ class Feed:
                 elif fact.type == "child.sent":
                     child = self._children[fact.data["sessionId"]]
                     child.serve(self.facts, fact.data.get("callId"), fact.data.get("childDeliveryId"))
+                    self._active[child] = None
+        limit_events(self.facts.log, self.stream.endpoint.spec.max_reply_mb)
 
     def _open_child(self, data: Data, position: int) -> None:
-        lineage = (*self._lineage, {"sessionId": data["sessionId"], "position": position})
-        child = _Child(self.stream.endpoint, self.facts.log, self._root_id, lineage, name=data["name"])
-        child.stream.headers = self.stream.headers
+        lineage = (*self._lineage, {"sessionId": text_of(data["sessionId"]), "position": position})
+        stream, name = self.stream, text_of(data["name"])
+        child = _Child(stream.endpoint, self.facts.log, self._root_id, lineage, stream.reading, name=name)
         self._children[data["sessionId"]] = child
         call_id = data["owner"].get("callId")
         if position >= self._skipped or call_id in self.facts.calls:
             child.serve(self.facts, call_id)
+            self._active[child] = None
 
     async def _read_children(self, until: str | None = None) -> None:
         async with self._reading_children:
-            for child in [child for child in self._children.values() if child.may_have_news()]:
+            self._active = {child: None for child in self._active if child.may_have_news()}
+            for child in list(self._active):
                 await child.catch_up(until)
 
     async def _poll_children(self) -> None:
@@ -152,8 +163,6 @@ class _Child(Feed):
         self.facts.owner = call.id
 
     def may_have_news(self) -> bool:
-        if self.facts.owner is None:
-            return False
         at_work = self._serving is None or not self._serving.settled or self.facts.in_turn
         return self._unread or (at_work and not self.facts.ended) or self._has_running_children()
 
@@ -180,7 +189,8 @@ class _Child(Feed):
         self._unread = False
         if self._own_call and self.facts.turns and not self.facts.in_turn:
             turn = next(reversed(self.facts.turns.values()))
-            if turn["outcome"] == "completed":
-                self.facts.log.subagent_settled(self._own_call.id, "completed", self.facts.result)
-            else:
-                self.facts.log.subagent_settled(self._own_call.id, "failed", error=reason(turn))
+            with well_formed(turn):
+                if turn["outcome"] == "completed":
+                    self.facts.log.subagent_settled(self._own_call.id, "completed", self.facts.result)
+                else:
+                    self.facts.log.subagent_settled(self._own_call.id, "failed", error=reason(turn))

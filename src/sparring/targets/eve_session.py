@@ -14,7 +14,7 @@ from sparring.core.values import as_text, preview
 from sparring.targets.endpoint import Endpoint
 from sparring.targets.eve_facts import Data, reason
 from sparring.targets.eve_feed import Feed, session_path
-from sparring.targets.eve_stubs import StubPaths
+from sparring.targets.eve_stubs import StubPaths, refuse_unstubbed_runs
 from sparring.targets.protocol import AgentSession, Settled, TurnFailed, TurnRequest, well_formed
 
 _STOP_WITHIN = 5.0
@@ -66,6 +66,7 @@ class EveSession(AgentSession):
             )
 
         await feed.follow(is_over)
+        refuse_unstubbed_runs(self._stubs.keys() - self._stubbed.keys(), self._log.tools.of_turn())
         await self._finish(feed)
         if len(facts.turns) > turns:
             return self._turn_ending(feed, next(reversed(facts.turns.values())))
@@ -132,7 +133,8 @@ class EveSession(AgentSession):
             return _session_ending(ended)
         if turn.get("outcome") == "cancelled":
             return Settled(cancelled=True)
-        return Settled(failure=Failure(_code(turn, "turn_failed"), reason(turn)))
+        with well_formed(turn):
+            return Settled(failure=Failure(_code(turn, "turn_failed"), reason(turn)))
 
     def _parked(self) -> Settled:
         if not self._log.facts.parked:
@@ -230,8 +232,9 @@ def _body(request: TurnRequest) -> Data:
 
 
 def _session_ending(ended: Data) -> Settled:
-    return Settled(failure=Failure(_code(ended, "session_ended"), f"The session has ended ({reason(ended)})."))
+    with well_formed(ended):
+        return Settled(failure=Failure(_code(ended, "session_ended"), f"The session has ended ({reason(ended)})."))
 
 
 def _code(ending: Data, otherwise: str) -> str:
-    return as_text(ending.get("error", {}).get("code", otherwise))
+    return as_text((ending.get("error") or {}).get("code", otherwise))

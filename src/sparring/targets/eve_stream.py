@@ -1,10 +1,11 @@
 """Reads the lines of one eve stream from a cursor, over as many connections as it takes."""
 
 import asyncio
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from time import monotonic
 
-from msgspec import Struct, ValidationError, convert, field
+from msgspec import Struct, convert, field
 from yarl import URL
 
 from sparring.core.values import preview
@@ -32,13 +33,17 @@ class _Record(Struct, gc=False):
     next: int = 0
 
 
+class Reading(Struct, gc=False):
+    """What the streams of a session and of its subagents share in one turn."""
+
+    headers: Mapping[str, str] | None = None
+    received: int = 0
+    """Bytes so far. The limit on a reply's size spans all the streams, and their reconnections."""
+
+
 class Stream:
-    def __init__(self, endpoint: Endpoint, url: URL) -> None:
-        self.endpoint = endpoint
-        self.url = url
-        self.headers: Mapping[str, str] | None = None
-        self.received = 0
-        """Bytes so far in this turn. The limit on a reply's size spans reconnections."""
+    def __init__(self, endpoint: Endpoint, url: URL, reading: Reading) -> None:
+        self.endpoint, self.url, self.reading = endpoint, url, reading
 
     async def lines(self, cursor: int, *, follow: bool) -> AsyncGenerator[Line, None]:
         """Each line from `cursor`, once. With `follow` it ends only with the session; without, at the latest line."""
@@ -48,7 +53,7 @@ class Stream:
             problem = TurnFailed("stream_cut", "The stream ended before the turn did.")
             try:
                 with await self._connect(cursor, follow) as reply:
-                    reader = LineReader()  # never closed: what a cut leaves of a line is read again
+                    reader = LineReader(sys.maxsize)  # never closed: what a cut leaves of a line is read again
                     while chunk := await self._chunk(reply):
                         heard = True
                         for text in reader.feed(chunk):
@@ -77,7 +82,7 @@ class Stream:
     async def _connect(self, cursor: int, follow: bool) -> Reply:
         url = self.url.update_query({"startIndex": cursor} if follow else {"startIndex": cursor, "follow": "false"})
         async with asyncio.timeout(SILENCE):
-            reply = await self.endpoint.request("GET", url, headers=self.headers)
+            reply = await self.endpoint.request("GET", url, headers=self.reading.headers)
         version = reply.headers.get("x-eve-stream-version")
         if version != VERSION:
             with reply:
@@ -86,13 +91,13 @@ class Stream:
                     f"This server speaks eve's stream version {version or '(none given)'}. "
                     f"Sparring reads only version {VERSION}, as sent by eve 1.9.",
                 )
-        reply.received = self.received
         return reply
 
     async def _chunk(self, reply: Reply) -> bytes:
+        reply.received = self.reading.received
         async with asyncio.timeout(SILENCE):
             chunk = await reply.chunk()
-        self.received += len(chunk)
+        self.reading.received += len(chunk)
         return chunk
 
 
@@ -100,7 +105,7 @@ def _record(text: str) -> _Record:
     """eve's own client skips a line that it can't read. That line might have held a tool call."""
     try:
         record = convert(parse_json(text), _Record)
-    except ValidationError as error:
+    except ValueError as error:
         raise TurnFailed("malformed_frame", f"The agent sent a malformed line ({error}): {preview(text)}") from None
     if record.facts is None and record.progress is None and record.signal is None:
         raise TurnFailed("malformed_frame", f"The agent sent a line with no facts or progress: {preview(text)}")

@@ -1,7 +1,7 @@
 """An eval's stubs as eve's stub rules."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sparring.core.errors import UsageError, did_you_mean
@@ -10,6 +10,7 @@ from sparring.core.stubs import Stub, is_exception
 from sparring.core.values import snapshot
 
 _UNKNOWN_RULE = re.compile(r'Tool stub \\"(\d+)\\" names an unknown')
+_RAN = ("completed", "failed")
 
 
 class StubPaths:
@@ -49,13 +50,23 @@ class StubPaths:
         """Fails the eval if a subagent that no rule reached has run a stubbed tool for real."""
         reached = {tuple(rule["tool"].split("/")[-2:]) for rule in self.rules(stubs)}
         for call in calls:
-            ran = call.status in ("completed", "failed")
+            ran = call.status in _RAN
             if ran and call.subagent and call.name in stubs and (call.subagent, call.name) not in reached:
                 raise UsageError(
                     f"The subagent {call.subagent} ran the real {call.name}, as its stub didn't reach it. "
                     f"Stub a local subagent's tool by its path, such as '{call.subagent}/{call.name}', "
                     "and a remote agent as a whole."
                 )
+
+
+def refuse_unstubbed_runs(names: Collection[str], calls: Iterable[ToolCall]) -> None:
+    """Fails the eval if a session that never got these stubs has run one of their tools."""
+    for call in calls:
+        if call.status in _RAN and (call.name in names or f"{call.subagent}/{call.name}" in names):
+            raise UsageError(
+                f"The real {call.name} ran, though it is stubbed: eve takes stubs only with a session's first message, "
+                "and only from the one who sends it. Open the session with `t.send`, or drop the stub."
+            )
 
 
 def _prefix(agent: Mapping[str, Any], subagents: Mapping[str, Any]) -> str:

@@ -16,6 +16,8 @@ from sparring.core.records import Failure
 from sparring.core.stubs import Stub
 from sparring.core.values import preview
 
+_EVENTS_PER_MB = 2000
+
 
 class File(Struct, frozen=True):
     """A file sent with a message."""
@@ -73,9 +75,26 @@ def well_formed(frame: object) -> Iterator[None]:
     """Around code that reads a frame's fields: one that is missing or of the wrong type fails the turn clearly."""
     try:
         yield
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         problem = f"The agent sent a frame that breaks its protocol ({describe(error)}): {preview(frame)}"
         raise TurnFailed("malformed_frame", problem) from None
+
+
+def text_of(value: object) -> str:
+    """A frame's name or id, checked as it is read: the log and the run file take its type on trust."""
+    if not isinstance(value, str):
+        raise TypeError(f"{preview(value)} is not text")
+    return value
+
+
+def limit_events(log: SessionLog, max_reply_mb: float) -> None:
+    """A few bytes of a stream can make a whole event, so a limit on bytes doesn't bound memory alone."""
+    limit = int(max(max_reply_mb, 1) * _EVENTS_PER_MB)
+    if len(log.facts.events) - log.facts.turns[-1].event_index > limit:
+        raise TurnFailed(
+            "reply_too_large",
+            f"The agent's reply went past {limit:,} events. If a reply of that size is right, raise --max-reply-mb.",
+        )
 
 
 class Dispatch(Struct, frozen=True):
