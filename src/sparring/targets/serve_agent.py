@@ -4,20 +4,22 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from contextvars import Context, ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
+from sparring.core.ambient import Place
 from sparring.core.errors import UsageError
 from sparring.core.log import SessionLog
 from sparring.targets.protocol import AgentSession, Settled, TurnFailed, TurnRequest
 from sparring.targets.remote import Http, public_url
 from sparring.targets.serve import Server, free_port, listening
 from sparring.traffic.hosts import is_loopback
-from sparring.traffic.keys import without_placeholders
+from sparring.traffic.keys import withheld_keys, without_placeholders
+from sparring.traffic.strays import run_mode
 
 if TYPE_CHECKING:
     from sparring.traffic.proxy import ModelProxy
@@ -42,6 +44,7 @@ class ServedAgent:
         self._ready = ready
         self._environment: dict[str, str] = {}
         self._proxy: ModelProxy | None = None
+        self._proxies = AsyncExitStack()
         self._launch: asyncio.Task[str | None] | None = None
 
     def choose_port(self) -> int:
@@ -51,17 +54,29 @@ class ServedAgent:
 
     async def start(self, folder: Path | None) -> None:
         self._folder = folder
-        if self._spec.model_proxy:
-            from sparring.traffic.proxy import ModelProxy
-
-            self._proxy = ModelProxy()
-            await self._proxy.start()
-            self._environment = {**os.environ, **self._proxy.environment(os.environ)}
-        else:
-            self._environment = without_placeholders(os.environ)
+        self._environment = await self._proxied() if self._spec.model_proxy else without_placeholders(os.environ)
         self._launch = asyncio.create_task(self._replace_server())
         if problem := await self._launch:
             raise UsageError(problem)
+
+    async def _proxied(self) -> dict[str, str]:
+        """Starts the proxies, and gives the environment that sends the agent's requests to them."""
+        from sparring.traffic.proxy import ModelProxy
+        from sparring.traffic.proxy_gate import Gate
+
+        self._proxy, gate = ModelProxy(), Gate(self._at_work, os.environ)
+        await self._proxy.start()
+        self._proxies.push_async_callback(self._proxy.stop)
+        gated = await gate.start()
+        self._proxies.push_async_callback(gate.stop)
+        # That SDK uploads its traces to a model's host, where the gate would take them for model calls.
+        environment = {"OPENAI_AGENTS_DISABLE_TRACING": "1", **os.environ}
+        keys = withheld_keys(environment) if run_mode() == "replay" else {}  # some HTTP clients heed no proxy
+        return environment | self._proxy.environment(environment) | gated | keys
+
+    def _at_work(self) -> list[Place]:
+        """What a server fetches as it starts is no eval's doing, even if one is waiting for it."""
+        return self._proxy.turns.at_work() if self._proxy and self._launch and self._launch.done() else []
 
     async def stop(self) -> None:
         if self._launch:
@@ -70,8 +85,7 @@ class ServedAgent:
             if self.server:
                 await self.server.stop()
         finally:
-            if self._proxy:
-                await self._proxy.stop()
+            await self._proxies.aclose()
 
     async def revive(self) -> None:
         """Starts the server again if it has died, so that one crash doesn't fail every later eval."""

@@ -32,7 +32,7 @@ class ModelProxy:
 
     def __init__(self) -> None:
         self._token = secrets.token_urlsafe(24)
-        self._turns = Turns()
+        self.turns = Turns()
         self._environment: Mapping[str, str] = {}
         self._providers: dict[str, str] = {}
         self._explained = False
@@ -57,24 +57,19 @@ class ModelProxy:
     def environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What to add to the agent's `environment`, whose own base URLs are the only places that calls are sent."""
         self._environment, self._providers = dict(environment), configured_providers(environment)
-        added = {name: f"http://127.0.0.1:{self._port}/{self._token}/{name}" for name in self._providers}
-        # Through an HTTP proxy, the agent would reach that machine's loopback.
-        bypass = environment.get("no_proxy") or environment.get("NO_PROXY")
-        if bypass != "*":
-            added["no_proxy"] = added["NO_PROXY"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
-        return added
+        return {name: f"http://127.0.0.1:{self._port}/{self._token}/{name}" for name in self._providers}
 
     @contextmanager
     def session(self, log: SessionLog) -> Iterator[str]:
         """Surrounds a turn, and gives the W3C baggage member to send with it."""
-        with self._turns.running(log) as member:
+        with self.turns.running(log) as member:
             yield member
         if not self._explained and self.one_at_a_time():
             self._explained = True
             Context().run(print, _ONE_AT_A_TIME, file=sys.stderr)  # outside the trial, which would capture it
 
     def one_at_a_time(self) -> bool:
-        return not self._turns.can_overlap
+        return not self.turns.can_overlap
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
         _, token, provider, rest = (*incoming.rel_url.raw_path.split("/", 3), "", "")[:4]
@@ -86,7 +81,7 @@ class ModelProxy:
         path = f"/{rest}?{query}" if query else f"/{rest}"
         try:
             baggage = ",".join(incoming.headers.getall("baggage", ()))
-            place = self._turns.place_of(baggage, may_be_model_call(incoming.method, path))
+            place = self.turns.place_of(baggage, may_be_model_call(incoming.method, path))
         except TrialError as error:
             return refusal(400, str(error))
         headers = end_to_end(incoming.headers)

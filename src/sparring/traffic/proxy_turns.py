@@ -59,7 +59,7 @@ class Turns:
         if found := _OUR_BAGGAGE.search(baggage):
             self.labelled |= is_model_call
             return self._places.get(found[1])
-        candidates = self._candidates()
+        candidates = self.at_work()
         self.unlabelled |= is_model_call and bool(candidates)
         if len(candidates) > 1 and is_model_call:
             message = (
@@ -71,7 +71,7 @@ class Turns:
             raise TrialError("agent", message)
         return candidates[0] if candidates else None
 
-    def _candidates(self) -> list[Place]:
+    def at_work(self) -> list[Place]:
         """The running turns; between turns, the session that ran last."""
         places = [self._places.get(key) for key in self._running] or [self._latest]
         return [place for place in places if place and not place.trial.ended]
