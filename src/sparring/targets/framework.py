@@ -3,14 +3,16 @@
 import inspect
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar
 
 from sparring.core.capabilities import Capability
 from sparring.core.errors import UsageError, describe, did_you_mean
-from sparring.targets.marked_tools import marked_names
+from sparring.targets.marked_tools import MarkedFor
 from sparring.targets.protocol import Target
+from sparring.targets.reach import reachable
 
 # The module and class of each framework's agent, and of its target.
 _TARGETS = (
@@ -57,30 +59,40 @@ class FrameworkTarget(Target):
     def __init__(
         self, agent: Any, *, per_session: Callable[[], Mapping[str, Any]] | None = None, **options: Any
     ) -> None:
-        if not any(
-            isinstance(self, getattr(sys.modules.get(module), name, ()))
-            and isinstance(agent, getattr(sys.modules.get(home), kind, ()))
-            for home, kind, module, name in _TARGETS
-        ):
+        if not isinstance(agent, tuple(self._kinds())):
             raise UsageError(f"sparring.{type(self).__name__} takes {self.takes}, not this {type(agent).__name__}.")
         if per_session is not None and not callable(per_session):
             raise UsageError(f"per_session is a function that returns a dict of options, not {per_session!r}.")
-        self.agent = agent
+        self.agent: Any = agent
         self._per_session = per_session
         self._options = options
+        self._marked = MarkedFor([agent, options, per_session])
 
     def identity(self) -> str:
         return f"{self.kind}:{getattr(self.agent, 'name', None) or 'agent'}"
 
     @abstractmethod
-    def registered_tools(self) -> Collection[str]: ...
+    def registered_tools(self, agent: Any) -> Iterable[str]:
+        """The tools of one of the framework's objects: the agent, or one that it may run as a subagent."""
 
     @abstractmethod
     def entry_point(self) -> Callable[..., Any]:
         """The framework's function that takes the options."""
 
     def tool_names(self) -> Collection[str]:
-        return {*self.registered_tools(), *marked_names()}
+        return {*(name for agent in self._agents for name in self.registered_tools(agent)), *self._marked}
+
+    @cached_property
+    def _agents(self) -> list[Any]:
+        """A tool may run another agent from its own code, which the framework knows nothing of."""
+        kinds = tuple(self._kinds())
+        return [value for value in reachable([self.agent, self._options]) if issubclass(type(value), kinds)]
+
+    def _kinds(self) -> Iterator[type]:
+        """The framework's classes that this target takes."""
+        for home, kind, module, name in _TARGETS:
+            if isinstance(self, getattr(sys.modules.get(module), name, ())) and home in sys.modules:
+                yield getattr(sys.modules[home], kind)
 
     async def start(self) -> None:
         try:

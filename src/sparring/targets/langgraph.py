@@ -1,6 +1,6 @@
 """A LangGraph graph as a target."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -49,9 +49,7 @@ class LangGraph(FrameworkTarget):
 
     @cached_property
     def _tool_names(self) -> frozenset[str]:
-        from sparring.targets.langgraph_hooks import tool_names
-
-        return frozenset(tool_names(self._graph))
+        return frozenset(self.registered_tools(self._graph))
 
     def entry_point(self) -> Any:
         return self._graph.astream
@@ -61,5 +59,7 @@ class LangGraph(FrameworkTarget):
 
         return Session(self._graph, log, self.session_options(), self._resume_values, self._tool_names)
 
-    def registered_tools(self) -> Collection[str]:
-        return self._tool_names
+    def registered_tools(self, agent: Any) -> Iterable[str]:
+        from sparring.targets.langgraph_hooks import tool_names
+
+        return tool_names(agent)

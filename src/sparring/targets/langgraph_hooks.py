@@ -20,10 +20,11 @@ from sparring.targets.framework_watch import Call, Scope, current_scope, seen_th
 def tool_names(graph: Any) -> Iterator[str]:
     """The tools of every ToolNode in a graph and its subgraphs."""
     for node in getattr(graph, "nodes", {}).values():  # a remote graph has none
-        tools = getattr(node.bound, "runnable", node.bound)  # beneath any fallbacks
+        bound = getattr(node, "bound", None) or node.runnable  # the latter, until the graph is compiled
+        tools = getattr(bound, "runnable", bound)  # beneath any fallbacks
         if isinstance(tools, ToolNode):
             yield from tools.tools_by_name
-        for subgraph in node.subgraphs:
+        for subgraph in getattr(node, "subgraphs", ()):
             yield from tool_names(subgraph)
 
 

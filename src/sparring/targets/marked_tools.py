@@ -2,18 +2,17 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial, wraps
-from itertools import islice
-from types import FunctionType, ModuleType
-from typing import Any, TypeVar, cast, overload
+from types import CodeType, FunctionType
+from typing import Any, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 from sparring.core.ambient import PLACE, Place, TrialState
 from sparring.core.errors import TrialError, UsageError, describe
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
-from sparring.core.tracebacks import is_library
+from sparring.targets.reach import package_of, reachable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,8 +25,11 @@ _PAUSES = frozenset({"ApprovalRequired", "CallDeferred", "GraphInterrupt"})
 
 _stubbed_by: dict[str, list[TrialState]] = {}
 """Every marked name, with the trials that have stubbed it."""
-_homes: dict[str, set[str]] = {}
-"""Every marked name, with the modules that define a tool of that name."""
+_wrappers: WeakKeyDictionary[Callable[..., Any], str] = WeakKeyDictionary()
+_definitions: dict[tuple[int, str], object] = {}
+"""Each marked function's code, by its id and tool name. One that a turn defines has a new wrapper each time."""
+_packages: set[str] = set()
+"""Those that mark a tool, and so are the user's."""
 
 
 @overload
@@ -53,8 +55,12 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         )
     name = name or function.__name__
     _stubbed_by.setdefault(name, [])
-    _homes.setdefault(name, set()).add(function.__module__)
-    return (_marked_async if inspect.iscoroutinefunction(function) else _marked)(function, name)
+    wrapper = (_marked_async if inspect.iscoroutinefunction(function) else _marked)(function, name)
+    _wrappers[wrapper] = name
+    _packages.add(package_of(function.__module__))
+    code = getattr(inspect.unwrap(function), "__code__", function)
+    _definitions[id(code), name] = code
+    return wrapper
 
 
 def marked_names() -> Collection[str]:
@@ -63,41 +69,36 @@ def marked_names() -> Collection[str]:
 
 
 class MarkedFor(Collection[str]):
-    """The marked tools in the modules that an agent's own imports lead to.
+    """The names of the marked tools that an agent can reach.
 
-    Another agent's marked `refund` says nothing of whether this agent's unmarked one ran.
+    Another agent's marked `refund` says nothing of whether this agent's unmarked one ran, and can't stub it.
     """
 
-    def __init__(self, agent: Callable[..., Any]) -> None:
-        self._modules: set[str] = set()
-        todo = [getattr(getattr(agent, "func", agent), "__module__", "")]
-        while todo:
-            if (name := todo.pop()) not in self._modules and (module := sys.modules.get(name)):
-                self._modules.add(name)
-                if len(self._modules) == 1 or not (
-                    is_library(getattr(module, "__file__", None) or "") or name.startswith("sparring")
-                ):
-                    todo += [home for value in list(vars(module).values()) for home in _modules_behind(value)]
+    def __init__(self, agent: object) -> None:
+        self._agent = agent
+        self._home = callable(agent) and getattr(getattr(agent, "func", agent), "__module__", None)
+        self._found: tuple[int, frozenset[str]] = 0, frozenset()
+
+    def _names(self) -> frozenset[str]:
+        if self._found[0] != (marks := len(_definitions)):  # a tool may be imported or defined during a turn
+            packages = {package_of(self._home), *_packages}
+            names = set()
+            for value in reachable(self._agent, packages):
+                if type(value) is FunctionType:
+                    names.add(_wrappers.get(value))
+                elif type(value) is CodeType:
+                    names.update(name for code, name in list(_definitions) if code == id(value))
+            self._found = marks, frozenset(filter(None, names))
+        return self._found[1]
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and not self._modules.isdisjoint(_homes.get(name, ()))
+        return name in _stubbed_by and name in self._names()
 
     def __iter__(self) -> Iterator[str]:
-        return filter(self.__contains__, list(_homes))
+        return iter(self._names())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-def _modules_behind(value: object) -> list[str]:
-    """Where a global comes from, or the functions in it if it is a table of tools."""
-    kind = type(value)  # a lazy proxy may answer `isinstance` by loading itself
-    if issubclass(kind, ModuleType):
-        return [vars(value).get("__name__", "")]
-    items: Any = cast(Any, value).values() if kind is dict else value if kind in (list, tuple) else [value]
-    return [
-        (item if issubclass(type(item), type | FunctionType) else type(item)).__module__ for item in islice(items, 1000)
-    ]
+        return len(self._names())
 
 
 def protect(name: str, trial: TrialState) -> None:

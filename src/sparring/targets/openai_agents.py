@@ -1,6 +1,6 @@
 """An agent of the OpenAI Agents SDK as a target."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sparring.core.log import SessionLog
@@ -28,7 +28,7 @@ class OpenAIAgents(FrameworkTarget):
 
         return Session(self.agent, log, self.session_options())
 
-    def registered_tools(self) -> Collection[str]:
+    def registered_tools(self, agent: Any) -> Iterable[str]:
         from sparring.targets.openai_agents_hooks import tool_names
 
-        return tool_names(self.agent)
+        return tool_names(agent)

@@ -31,7 +31,9 @@ def tool_names(agent: Agent[Any]) -> set[str]:
         tools = [tool for tool in one.tools if isinstance(tool, FunctionTool)]
         names.update(tool.name for tool in tools)
         others = [tool._agent_instance for tool in tools]
-        others += [to._agent_ref and to._agent_ref() if isinstance(to, Handoff) else to for to in one.handoffs]
+        others += [
+            to._agent_ref and to._agent_ref() if isinstance(to, Handoff) else to for to in getattr(one, "handoffs", ())
+        ]
         agents += [other for other in others if other and all(other is not known for known in agents)]
     return names
 

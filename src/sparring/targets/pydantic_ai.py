@@ -1,6 +1,6 @@
 """A pydantic-ai agent as a target."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sparring.core.log import SessionLog
@@ -26,7 +26,7 @@ class PydanticAI(FrameworkTarget):
 
         return Session(self.agent, log, self.session_options())
 
-    def registered_tools(self) -> Collection[str]:
+    def registered_tools(self, agent: Any) -> Iterable[str]:
         from sparring.targets.pydantic_ai_hooks import tool_names
 
-        return tool_names([*self.agent.toolsets, *(self._options.get("toolsets") or ())])
+        return tool_names([*agent.toolsets, *(self._options.get("toolsets") or ())])
