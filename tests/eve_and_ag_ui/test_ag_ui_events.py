@@ -194,4 +194,4 @@ def test_a_call_that_a_failed_run_left_open_may_have_run():
 @pytest.mark.parametrize("template", ['{"prompt": "{input}"}', "not JSON", {"forwardedProps": 7}])
 def test_a_template_that_is_no_run_input_is_refused(template):
     with pytest.raises(UsageError, match="forwardedProps"):
-        remote_target(Http("http://127.0.0.1:1/", protocol="ag-ui", payload_template=template))
+        remote_target(Http("http://agent.invalid/", protocol="ag-ui", payload_template=template))

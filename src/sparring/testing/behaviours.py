@@ -54,7 +54,7 @@ async def reply(t: EvalContext, session: Session) -> None:
     turn.succeeded()
     turn.event("message", count=1)
     t.check(turn.message, expect.equals(f"echo: {_AWKWARD}"))
-    t.check(turn.tool_calls, expect.equals([]))
+    t.check([event.data for event in turn.events if event.type == "tool.requested"], expect.equals([]))
 
 
 @_check()
