@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.cache/venv/bin
 
-.PHONY: example test lint benchmarks
+.PHONY: example test soak lint benchmarks
 
 example: .cache/example.done
 	cd examples/support && "$(BIN)/sparring" run --replay
@@ -10,15 +10,22 @@ example: .cache/example.done
 test: .cache/all.done
 	"$(BIN)/pytest" -n auto --dist loadfile $(ARGS)
 
+soak: .cache/all.done
+	SPARRING_TEST_HEAVY=1 "$(BIN)/pytest" tests/runner/test_reliability.py
+
 lint: .cache/all.done
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-benchmarks: .cache/pip.done
-	"$(BIN)/pip" install --quiet --editable '.[all]' --group bench
-	"$(BIN)/python" benchmarks/core.py
+# The peers get an environment of their own, as they hold some packages back.
+benchmarks:
+	$(PYTHON) -m venv .cache/bench
+	.cache/bench/bin/python -m pip install --quiet 'pip>=25.1'
+	.cache/bench/bin/pip install --quiet --editable '.[all]' --group bench
+	for name in $(or $(ARGS),core remote_agent replay workers scale viewer); do \
+		.cache/bench/bin/python benchmarks/$$name.py || exit; done
 
 .cache/pip.done:
 	$(PYTHON) -m venv .cache/venv

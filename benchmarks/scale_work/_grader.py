@@ -1,2 +1,2 @@
-def said_something(example, session):
-    return bool(session.transcript)
+def said_something(output):
+    return bool(output)

@@ -23,6 +23,8 @@ def has_evals(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if has_evals(page)], ids=lambda page: page.name)
 def test_the_examples_pass_with_no_key(project, page):
+    if page.name == "README.md":
+        project.sparring("init")
     for name, text in files_in(page).items():
         project.write(name, text)
     outcome = project.sparring("run", "--replay", "--strict")
@@ -54,7 +56,7 @@ def reference():
         context = click.Context(command, parent=group, info_name=name)
         usage = " ".join(piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]")
         about = [" ".join(part.split()) for part in command.help.replace("\b", "").split("\n\n")]
-        flags = [record for flag in command.params if (record := flag.get_help_record(context))]
+        flags = [flag.get_help_record(context) for flag in command.params if isinstance(flag, click.Option)]
         own = [flag for flag in flags if flag not in of_run or len(flags) < 12]
         lines += ["", f"## `{f'sparring {name} {usage}'.strip()}`", "", " ".join(about)]
         if len(own) < len(flags):
