@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from sparring.targets import http_reply
 from tests.remote.harness import NDJSON, SSE, answering, begin_stream, calls, failure, output, play, sse
 
 JSON = "application/json"
@@ -153,12 +152,11 @@ def test_a_reply_of_ten_megabytes_is_within_the_default_limit(read):
     assert len(output(read({"result": "x" * 10**7}))) == 10**7
 
 
-def test_events_are_limited_too(read, monkeypatch):
-    monkeypatch.setattr(http_reply, "MAX_EVENTS", 10)
-    for body, kind in ((sse(*[{"calls": ["a"]}] * 50), SSE), ({"calls": ["a"] * 50}, JSON)):
-        facts = read(body, kind, tool_calls_path="calls")
+def test_events_are_limited_too(read):
+    for body, kind in ((sse(*[{"calls": ["a"]}] * 3000), SSE), ({"calls": ["a"] * 3000}, JSON)):
+        facts = read(body, kind, tool_calls_path="calls", max_reply_mb=1)
         assert failure(facts).code == "reply_too_large"
-        assert len(facts.events) < 20
+        assert len(facts.events) < 2010
 
 
 def test_tool_calls_in_common_shapes(read):

@@ -5,8 +5,7 @@ from typing import Any
 from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
 from sparring.core.values import as_text, preview, snapshot
-from sparring.targets.http_reply import check_events
-from sparring.targets.protocol import TurnFailed
+from sparring.targets.protocol import TurnFailed, limit_events
 from sparring.targets.strands import as_data
 
 _ID = ("id", "call_id", "tool_call_id", "toolCallId", "toolUseId")
@@ -27,8 +26,8 @@ _Open = tuple[str, Any, str]
 class ReportedCalls:
     """One turn's calls. A later frame that repeats an open call's id says what became of it."""
 
-    def __init__(self, log: SessionLog) -> None:
-        self._log = log
+    def __init__(self, log: SessionLog, max_reply_mb: float) -> None:
+        self._log, self._max_reply_mb = log, max_reply_mb
         self._open: dict[str, _Open] = {}
         self._outputs: dict[str, Any] = {}
         """Of the calls that gave no outcome."""
@@ -43,7 +42,7 @@ class ReportedCalls:
         opened: dict[str, _Open] = {}  # kept apart, since each item of one list is a call of its own
         for item in found if isinstance(found, list) else [found]:
             self._add_one(_flattened(item), opened)
-            check_events(self._log)
+            limit_events(self._log, self._max_reply_mb)
         self._open |= opened
 
     def _add_one(self, call: dict[str, Any], opened: dict[str, _Open]) -> None:

@@ -14,8 +14,8 @@ from sparring.core.log import SessionLog
 from sparring.core.values import preview, shorten
 from sparring.targets.http_calls import ReportedCalls
 from sparring.targets.http_errors import raise_failed_outcome, raise_reported_error, reported
-from sparring.targets.http_reply import DONE, Reply, check_events, parse_json
-from sparring.targets.protocol import Settled, TurnFailed
+from sparring.targets.http_reply import DONE, Reply, parse_json
+from sparring.targets.protocol import Settled, TurnFailed, limit_events
 from sparring.targets.remote import Http
 from sparring.targets.strands import StrandsReader, as_data, is_message, is_strands
 
@@ -28,10 +28,11 @@ _PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
 
 
 class Paths(Struct, frozen=True):
-    """Compiled JMESPath expressions."""
+    """Compiled JMESPath expressions, and how much they may read."""
 
     response: Any
     tool_calls: Any
+    max_reply_mb: float
 
     @property
     def take_all(self) -> bool:
@@ -40,7 +41,8 @@ class Paths(Struct, frozen=True):
 
 
 def compile_paths(spec: Http) -> Paths:
-    return Paths(_compiled(spec.response_path, "--response-path"), _compiled(spec.tool_calls_path, "--tool-calls-path"))
+    response = _compiled(spec.response_path, "--response-path")
+    return Paths(response, _compiled(spec.tool_calls_path, "--tool-calls-path"), spec.max_reply_mb)
 
 
 def _compiled(expression: str | None, flag: str) -> Any:
@@ -100,7 +102,7 @@ async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
 
 
 def _whole(body: Any, paths: Paths, log: SessionLog) -> Settled:
-    calls = paths.tool_calls and ReportedCalls(log)
+    calls = paths.tool_calls and ReportedCalls(log, paths.max_reply_mb)
     if calls:
         calls.add(_search(paths.tool_calls, body))
     raise_reported_error(body)
@@ -142,7 +144,7 @@ class _Stream:
 
     def __init__(self, paths: Paths, log: SessionLog) -> None:
         self._paths, self._log = paths, log
-        self._calls = ReportedCalls(log)
+        self._calls = ReportedCalls(log, paths.max_reply_mb)
         self._strands: StrandsReader | None = None
         self._strings: StringIO | None = None
         """The frames that are bare text."""
@@ -203,7 +205,7 @@ class _Stream:
         if isinstance(frame, dict) and is_strands(frame) and not paths.response:
             self._strands = self._strands or StrandsReader(self._log)
             _read_strands(self._strands.add, frame)
-            check_events(self._log)
+            limit_events(self._log, paths.max_reply_mb)
         elif paths.response:
             self._add_result(_search(paths.response, frame))
         elif isinstance(frame, dict):

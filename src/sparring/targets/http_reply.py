@@ -9,15 +9,12 @@ import aiohttp
 from msgspec import Struct
 
 from sparring.core.errors import describe
-from sparring.core.log import SessionLog
 from sparring.core.values import preview
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.remote import Http
 from sparring.traffic.framing import Frame, LineReader, SseReader
 
 DONE = "[DONE]"
-MAX_EVENTS = 50_000
-"""In one turn. A few bytes of a reply can make a whole event, so the limit on bytes doesn't bound memory alone."""
 
 
 class Reply:
@@ -115,11 +112,6 @@ class Fetched(Struct, frozen=True):
 
     def json(self) -> Any:
         return parse_json(self.body, "reply")
-
-
-def check_events(log: SessionLog) -> None:
-    if len(log.facts.events) - log.facts.turns[-1].event_index > MAX_EVENTS:
-        raise TurnFailed("reply_too_large", f"The agent's reply went past {MAX_EVENTS:,} events.")
 
 
 def parse_json(data: bytes | str, what: str = "frame") -> Any:
