@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import subprocess
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ import pytest
 
 import sparring
 from sparring import expect
+from tests.support.project import COMMAND
 from tests.support.shop import marks, shop
 
 
@@ -115,7 +117,9 @@ def test_agents_that_exit_hang_or_ignore_cancellation_fail_only_their_own_evals(
     assert sources == {
         **dict.fromkeys(["exits", "exits_async", "exits_in_a_task", "cancels_itself"], "agent"),
         **dict.fromkeys(["hangs", "hangs_in_executor", "blocks_the_loop", "spins", "stubborn"], "timeout"),
-        "stubborn_body": "timeout", "body_exits": "eval", "fine": None,
+        "stubborn_body": "timeout",
+        "body_exits": "eval",
+        "fine": None,
     }
     assert outcome.results["bad/stubborn_body"]["logs"] == ["cleaned up"]
     assert "Traceback" not in outcome.err
@@ -196,3 +200,41 @@ def test_a_case_leaves_no_reference_cycle(play):
 
     garbage(1)
     assert garbage(500) - garbage(1) < 100
+
+
+def test_a_timeout_covers_predicates_and_regexes_and_names_the_line(project):
+    source = """
+        import re, time
+        import sparring
+
+        @sparring.eval(timeout=0.2, target=str.lower, serial=True, cases=["regex", "predicate", "body"])
+        async def stuck(t, row):
+            await t.send("a" * 60 + "b")
+            if row == "regex":
+                t.message_includes(re.compile("(a+)+$"))
+            elif row == "predicate":
+                t.events_satisfy("slow", lambda events: time.sleep(100))
+            else:
+                await t.sleep(100)
+    """
+    project.write("evals/a.py", source)
+    results = project.run(timeout=60).json["results"]
+    assert [result["error_source"] for result in results] == ["timeout"] * 3
+    assert [result["assertions"][0]["errored"] for result in results[:2]] == [True, True]
+    assert "await t.sleep(100)" in results[2]["traceback"]
+
+
+def test_a_breakpoint_has_the_terminal_and_no_timeout(project):
+    source = """
+        import sparring
+
+        @sparring.eval(timeout=0.2)
+        def it(t):
+            answer = 42
+            breakpoint()
+            assert answer
+    """
+    project.write("evals/a.py", source)
+    typed = "import time; time.sleep(0.8)\nprint('it is', answer)\ncontinue\n"
+    done = subprocess.run([*COMMAND, "run"], cwd=project.root, input=typed, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "it is 42" in done.stdout + done.stderr) == (0, True)

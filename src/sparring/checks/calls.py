@@ -1,6 +1,7 @@
 """Assertions about tool calls and subagent calls."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import UNSET
@@ -14,7 +15,10 @@ from sparring.core.facts import Facts
 from sparring.core.records import ToolCall
 from sparring.core.values import preview, shorten
 
+_ORIGIN = attrgetter("session_id", "event_index")
 _LISTED = 8
+POINTED_AT = 100
+"""The most events that an assertion points at, so that one on each turn of a long session stays small."""
 
 
 def fits(step: Call, call: ToolCall, default_status: str | None) -> bool:
@@ -28,6 +32,18 @@ def fits(step: Call, call: ToolCall, default_status: str | None) -> bool:
     )
 
 
+def fitting(step: Call, calls: Sequence[ToolCall], default_status: str | None, enough: int = 0) -> list[ToolCall]:
+    """The calls that fit, or the latest `enough` of them."""
+    found, name = [], step.name
+    for call in reversed(calls):
+        if call.name == name and fits(step, call, default_status):
+            found.append(call)
+            if len(found) == enough:
+                break
+    found.reverse()
+    return found
+
+
 def signature(call: ToolCall) -> str:
     if isinstance(call.input, dict):
         arguments = ", ".join(f"{key}={preview(value, 60)}" for key, value in call.input.items())
@@ -38,7 +54,7 @@ def signature(call: ToolCall) -> str:
 
 def story(call: ToolCall) -> str:
     owner = f" by {call.subagent}" if call.subagent else ""
-    return f"{signature(call)}, {call.status} in turn {call.turn_index + 1}{owner}"
+    return f"{signature(call)}, {call.status} in turn {(call.settled_turn_index or call.turn_index) + 1}{owner}"
 
 
 def listing(names: Sequence[str]) -> str:
@@ -46,8 +62,8 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:_LISTED]) + more if names else "nothing"
 
 
-def about(calls: Iterable[ToolCall]) -> list[tuple[str, int]]:
-    return [(call.session_id, call.event_index) for call in calls]
+def about(calls: Sequence[ToolCall]) -> list[tuple[str, int]]:
+    return list(map(_ORIGIN, calls[-POINTED_AT:]))
 
 
 def near_miss(step: Call, calls: Sequence[ToolCall], default_status: str | None) -> tuple[str, list[ToolCall]]:
@@ -74,7 +90,8 @@ def _faults(step: Call, call: ToolCall, default_status: str | None) -> list[str]
 
 
 def called(calls: Sequence[ToolCall], step: Call, count: Count) -> Score:
-    matched = [call for call in calls if fits(step, call, "completed")]
+    # Without a count, one match is enough, and an assertion on a long session is mostly about its latest turn.
+    matched = fitting(step, calls, "completed", 1 if count is None and len(calls) > POINTED_AT else 0)
     if count_holds(count, len(matched)):
         return Score(1.0, None, None, about(matched))
     lines = [f"wanted {counted(count, (step.status or 'completed') + ' call')}, saw {len(matched)}"]
@@ -106,14 +123,12 @@ def not_called_tool(facts: Facts, step: Call, subagent: str | None = None) -> Sc
     calls = _owned(facts, subagent)
     if step.status:
         _need_outcomes(facts, calls, step)
-    return _none_of([call for call in calls if fits(step, call, None)], f"no {step.status or 'such'} call")
+    return _none_of(fitting(step, calls, None), f"no {step.status or 'such'} call")
 
 
 def _need_outcomes(facts: Facts, calls: Sequence[ToolCall], step: Call) -> None:
-    request = Call(step.name, step.input)
-    for call in calls:
-        if fits(request, call, None):
-            need_outcome(facts, call)
+    for call in fitting(Call(step.name, step.input), calls, None):
+        need_outcome(facts, call)
 
 
 def _none_of(calls: Sequence[ToolCall], wanted: str) -> Score:

@@ -1,17 +1,18 @@
 """Assertions about the events themselves."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import UNSET, Struct
 
-from sparring.checks.calls import listing
-from sparring.checks.matchers import Count, checked_count, count_holds, counted, difference, holds, show
+from sparring.checks.calls import POINTED_AT, listing
+from sparring.checks.matchers import Count, checked_count, count_holds, counted, difference, holds, pinned, show
 from sparring.checks.score import HELD, Score
-from sparring.checks.steps import checked_name
+from sparring.checks.steps import checked_name, refuse_unordered
 from sparring.checks.visibility import need
 from sparring.core.capabilities import EVENT_NEEDS
-from sparring.core.errors import TrialError, UsageError, nearest
+from sparring.core.errors import TrialError, UsageError, did_you_mean, nearest
 from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
 from sparring.core.values import preview
@@ -26,16 +27,25 @@ class EventStep(Struct, frozen=True, gc=False):
         return event.type == self.type and (self.data is UNSET or difference(self.data, event.data) is None)
 
 
+def event_step(type: str, data: Any = UNSET, count: Count = None) -> EventStep:
+    keys = EVENT_TYPES.get(checked_name(type))
+    for key in data if keys and isinstance(data, Mapping) else ():
+        if keys and key not in keys:
+            hint = did_you_mean(str(key), keys) or f" It has {', '.join(keys)}."
+            raise UsageError(f"The data of a {type} event has no key {key!r}, so this could never match.{hint}")
+    return EventStep(type, pinned(data), checked_count(count))
+
+
 def checked_event_steps(steps: Iterable[str | Mapping[str, Any]]) -> list[EventStep]:
     if isinstance(steps, str | Mapping):
         raise UsageError(f"The steps go in a list, such as [{steps!r}].")
+    refuse_unordered(steps)
     checked = []
     for step in steps:
         parts: Mapping[str, Any] = step if isinstance(step, Mapping) else {"type": step}
         if "type" not in parts or parts.keys() - {"type", "data", "count"}:
             raise UsageError(f"A step is an event type, or a dict of `type`, `data` and `count`, not {show(step)}.")
-        count = checked_count(parts.get("count"))
-        checked.append(EventStep(checked_name(parts["type"]), parts.get("data", UNSET), count))
+        checked.append(event_step(**parts))
     return checked
 
 
@@ -51,34 +61,38 @@ def _need_type(facts: Facts, type: str) -> None:
 
 def event(facts: Facts, step: EventStep) -> Score:
     _need_type(facts, step.type)
-    matched = [event for event in facts.events if step.fits(event)]
+    events = facts.events
+    latest = (at for at in reversed(range(len(events))) if events[at].type == step.type and step.fits(events[at]))
+    matched = list(islice(latest, POINTED_AT if step.count is None else None))[::-1]
+    about = list(map(facts.origin, matched[-POINTED_AT:]))
     if count_holds(step.count, len(matched)):
-        return HELD
-    lines = [f"wanted {counted(step.count, step.type + ' event')}, saw {len(matched)}"]
+        return Score(1.0, about=about)
+    head = f"wanted {counted(step.count, step.type + ' event')}, saw {len(matched)}"
     if matched:
-        lines.append(f"saw: {preview(matched[0].data)} in turn {matched[0].turn_index + 1}")
-    else:
-        lines.append(_nearest(facts.events, step))
-    return Score(0.0, "\n".join(lines))
-
-
-def _nearest(events: Sequence[Event], step: EventStep) -> str:
-    for event in reversed(events):
-        if event.type == step.type and step.data is not UNSET and (found := difference(step.data, event.data)):
-            return f"nearest: {step.type} in turn {event.turn_index + 1}: {found.explain('its data')}"
-    return f"event types seen: {listing(list(dict.fromkeys(event.type for event in events)))}"
+        first = events[matched[0]]
+        return Score(0.0, f"{head}\nsaw: {preview(first.data)} in turn {first.turn_index + 1}", about=about)
+    for at, near in reversed(list(enumerate(events))):
+        if near.type == step.type and (found := difference(step.data, near.data)):
+            line = f"nearest: {step.type} in turn {near.turn_index + 1}: {found.explain('its data')}"
+            return Score(0.0, f"{head}\n{line}", about=[facts.origin(at)])
+    return Score(0.0, f"{head}\nevent types seen: {listing(list(dict.fromkeys(event.type for event in events)))}")
 
 
 def event_order(facts: Facts, steps: Sequence[EventStep]) -> Score:
     """The steps are a subsequence of the events. A step's `count` is of all the events that fit it."""
-    rest = iter(facts.events)
+    rest, about = enumerate(facts.events), []
     for number, step in enumerate(steps, 1):
-        whole = event(facts, step)
-        if not whole.score:
-            return Score(0.0, f"step {number}: {whole.message}")
-        if step.count != 0 and not any(step.fits(later) for later in rest):
-            return Score(0.0, f"step {number}: wanted {step.type} after {steps[number - 2].type}, but it came before")
-    return HELD
+        found = None if step.count == 0 else next((at for at, later in rest if step.fits(later)), None)
+        if found is None or step.count is not None:
+            whole = event(facts, step)
+            if not whole.score:
+                return Score(0.0, f"step {number}: {whole.message}", about=whole.about)
+            if found is None and step.count != 0:
+                problem = f"step {number}: wanted {step.type} after {steps[number - 2].type}, but it came before"
+                return Score(0.0, problem, about=whole.about)
+        if found is not None:
+            about.append(facts.origin(found))
+    return Score(1.0, about=about[-POINTED_AT:])
 
 
 def events_satisfy(facts: Facts, predicate: Callable[[list[Event]], object]) -> Score:

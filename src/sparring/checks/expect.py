@@ -52,7 +52,11 @@ class Expectation(Struct, frozen=True):
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else as_text(snapshot(value))
+    if isinstance(value, str):
+        return value
+    if type(value).__module__.startswith("sparring.evals."):
+        raise UsageError(f"A {type(value).__name__} isn't text. Check a turn's `message`, or a session's `transcript`.")
+    return "" if value is None else as_text(snapshot(value))
 
 
 def includes(wanted: str | re.Pattern[str], *, ignore_case: bool = False) -> Expectation:

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from inspect import isawaitable
-from typing import Any, Literal
+from types import CellType, CoroutineType, FunctionType, GeneratorType
+from typing import Any, Literal, get_origin
 
 from msgspec import UNSET, Struct
 
+from sparring.checks.schemas import violation
+from sparring.checks.score import Score, as_score
 from sparring.core.errors import UsageError
-from sparring.core.values import as_text, key_text, preview, safe_repr, shorten, snapshot
+from sparring.core.values import as_text, copied, key_text, preview, safe_repr, shorten, snapshot
 
 Count = int | Callable[[int], object] | None
 _SCALARS = (str, int, float, bool, type(None))
@@ -31,8 +35,10 @@ class Difference(Struct, gc=False):
         if self.kind == "length":
             return f"{place} has {len(self.seen)} items, not {len(self.wanted)}"
         seen, wanted = preview(self.seen), show(self.wanted)
-        if isinstance(self.wanted, re.Pattern) or callable(self.wanted):
+        if isinstance(self.wanted, re.Pattern) or callable(self.wanted) or get_origin(self.wanted):
             return f"{place} is {seen}, which doesn't match {wanted}"
+        if seen == wanted and type(self.seen) is type(self.wanted):
+            return f"{place} is {seen}, which reads like the wanted value but isn't equal to it"
         if type(self.seen) is type(self.wanted) or self.seen is None or self.wanted is None:
             return f"{place} is {seen}, not {wanted}"
         return f"{place} is {seen} ({type(self.seen).__name__}), not {wanted} ({type(self.wanted).__name__})"
@@ -52,8 +58,8 @@ def difference(wanted: Any, seen: Any, *, exact: bool = False) -> Difference | N
         same = wanted == seen
     elif isinstance(wanted, re.Pattern):
         same = seen is not None and wanted.search(as_text(seen)) is not None
-    elif isinstance(wanted, type):  # calling `int` as a predicate would accept "7"
-        same = isinstance(seen, wanted) and not (wanted is int and isinstance(seen, bool))
+    elif isinstance(wanted, type) or get_origin(wanted):  # calling `int` as a predicate would accept "7"
+        same = type(seen) is wanted if wanted in _SCALARS else violation(wanted, seen) is None
     elif callable(wanted):
         same = holds(wanted, seen)
     else:  # the log keeps dates, enums and models in their JSON form
@@ -83,11 +89,44 @@ def _in_list(wanted: list[Any] | tuple[Any, ...], seen: list[Any] | tuple[Any, .
     return None
 
 
+def pinned(matcher: Any) -> Any:
+    """The matcher as it stands. Those on `t` are read at the end, when a loop's variable has moved on."""
+    return copied(matcher, _with_own_variables)
+
+
+def _with_own_variables(function: Any) -> Any:
+    if type(function) is not FunctionType or not function.__closure__:
+        return function
+    cells = list(function.__closure__)
+    for index, cell in enumerate(cells):
+        with suppress(ValueError):  # it has yet to be assigned
+            cells[index] = CellType(cell.cell_contents)
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, (*cells,))
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def refuse_unrun(value: Any, subject: str) -> None:
+    """A coroutine or a generator is true, whatever it would have come to."""
+    if type(value) is CoroutineType:
+        value.close()
+        raise UsageError(f"{subject} is a coroutine that was never awaited. Put `await` before it.")
+    if type(value) is GeneratorType:
+        raise UsageError(f"{subject} is a generator, which is always true. Put `all(…)` or `any(…)` around it.")
+
+
 def holds(predicate: Callable[[Any], object], value: Any) -> bool:
     answer = predicate(value)
-    if type(answer) is not bool and isawaitable(answer):  # which is truthy, whatever it would have said
+    if type(answer) is bool:
+        return answer
+    if isinstance(answer, Score):
+        return as_score(answer).score == 1
+    if isawaitable(answer):
         getattr(answer, "close", lambda: None)()
         raise UsageError(f"The predicate {show(predicate)} is async. Use a plain function, or `t.score`.")
+    refuse_unrun(answer, f"The answer of {show(predicate)}")
+    if type(answer) is tuple and answer and answer[0] is False:
+        raise UsageError(f"{show(predicate)} answered {preview(answer)}, and a tuple is true. Give just the bool.")
     return bool(answer)
 
 
@@ -99,6 +138,8 @@ def show(matcher: Any) -> str:
         return shorten("{" + ", ".join(f"{preview(key)}: {show(item)}" for key, item in matcher.items()) + "}")
     if isinstance(matcher, list | tuple):
         return shorten("[" + ", ".join(map(show, matcher)) + "]")
+    if get_origin(matcher):
+        return repr(matcher)
     if callable(matcher):
         return str(getattr(matcher, "__name__", None) or getattr(matcher, "name", None) or safe_repr(matcher))
     return "anything" if matcher is UNSET else preview(matcher)
@@ -121,8 +162,11 @@ def checked_text(wanted: Any) -> str | re.Pattern[str]:
 
 
 def checked_count(count: Count) -> Count:
-    if count is None or callable(count) or (type(count) is int and count >= 0):
+    if count is None or (type(count) is int and count >= 0):
         return count
+    if callable(count):
+        predicate: Count = pinned(count)
+        return predicate
     raise UsageError(f"`count` is a whole number from 0, or a predicate such as `lambda n: n >= 2`, not {count!r}.")
 
 

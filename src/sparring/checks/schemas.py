@@ -1,12 +1,12 @@
 """Validates a value against a type, a pydantic model or a JSON Schema."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, get_args
 
 import msgspec
 
-from sparring.core.errors import UsageError
+from sparring.core.errors import UsageError, nearest
 from sparring.core.values import preview, shorten, snapshot
 
 
@@ -58,6 +58,18 @@ def _against_json_schema(schema: Mapping[str, Any], data: Any) -> str | None:
             f"{preview(schema)} has no JSON Schema keyword, so anything would match it."
             " To compare with a value, use `equals`."
         )
+    _refuse_misspelt(schema, validator.VALIDATORS)
     checker = validator(schema, registry=Registry(), format_checker=validator.FORMAT_CHECKER)  # fetches no `$ref`
     found = jsonschema.exceptions.best_match(checker.iter_errors(data))
     return found and f"{shorten(found.message)} at {found.json_path}"
+
+
+def _refuse_misspelt(schema: Any, keywords: Collection[str]) -> None:
+    """JSON Schema ignores a keyword that it doesn't know, so a misspelt one would let anything through."""
+    if not isinstance(schema, Mapping):
+        return
+    for key in schema:
+        if key not in keywords and str(key)[:2] != "x-" and (guess := nearest(str(key), keywords, cutoff=0.88)):
+            raise UsageError(f"JSON Schema has no keyword {key!r}. Did you mean {guess!r}?")
+    for inner in (schema.get("items"), *schema.get("properties", {}).values()):
+        _refuse_misspelt(inner, keywords)

@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from msgspec import UNSET, Struct
 
+from sparring.checks.matchers import pinned
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.records import CallStatus
 
@@ -22,13 +23,20 @@ def call(
     name: str, input: Any = UNSET, *, output: Any = UNSET, status: CallStatus | None = None, id: str | None = None
 ) -> Call:
     """A tool call. In a trajectory, `input` and `output` are matchers; in a script, `input` is the arguments."""
-    return Call(checked_name(name), input, output, checked_status(status), id)
+    return Call(
+        checked_name(name), pinned(input), output if output is UNSET else pinned(output), checked_status(status), id
+    )
 
 
 def checked_name(name: object) -> str:
     if not isinstance(name, str) or not name:
         raise UsageError(f'A name is text, such as "refund", and this one is {name!r}.')
     return name
+
+
+def refuse_unordered(steps: object) -> None:
+    if isinstance(steps, set | frozenset) and len(steps) > 1:
+        raise UsageError("These steps are a set, whose order changes from run to run. Put them in a list.")
 
 
 def checked_status(status: CallStatus | None) -> CallStatus | None:

@@ -1,8 +1,8 @@
 """Matches a list of steps against the calls that were requested. One call satisfies one step."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
-from typing import Literal, get_args
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, get_args
 
 from msgspec import UNSET
 
@@ -14,10 +14,13 @@ from sparring.checks.visibility import need, need_tool
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.facts import Facts
 from sparring.core.records import ToolCall
+from sparring.core.values import key_text, snapshot
 
 Order = Literal["exact", "in_order", "any_order"]
 _Matching = dict[int, int]
 """The call that satisfies each step, by index."""
+_Group = tuple[str, str | None, tuple[Any, ...]]
+"""The calls of one name, of one status or any, that hold one literal."""
 
 
 def checked_steps(steps: Iterable[str | Call]) -> list[Call]:
@@ -84,30 +87,64 @@ def _subsequence(steps: Sequence[Call], calls: Sequence[ToolCall], status: str |
 
 def _maximum(steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None) -> _Matching:
     """Bipartite matching by augmenting paths. It stops at the first step that no rearrangement can satisfy."""
-    named: dict[str, list[int]] = {}
-    for index, call in enumerate(calls):
-        named.setdefault(call.name, []).append(index)
-    free = {name: deque(indexes) for name, indexes in named.items()}
+    groups, group_of = _grouped(steps, calls, status)
+    free = {group: deque(indexes) for group, indexes in groups.items()}
     matching: _Matching = {}
     holder: dict[int, int] = {}
 
-    for start, step in enumerate(steps):
-        unused = free.get(step.name, deque())
+    for start in range(len(steps)):
         wanted_by: dict[int, int] = {}
+        unreached: dict[_Group, list[int]] = {}
         queue = [start]
         for asking in queue:
-            found = next((index for index in unused if fits(steps[asking], calls[index], status)), None)
+            step, group = steps[asking], group_of[asking]
+            unused = free[group]
+            while unused and unused[0] in holder:
+                unused.popleft()
+            found = next((index for index in unused if index not in holder and fits(step, calls[index], status)), None)
             if found is not None:
                 break
-            for index in named.get(step.name, ()):
-                if index in holder and index not in wanted_by and fits(steps[asking], calls[index], status):
-                    wanted_by[index] = asking
-                    queue.append(holder[index])
+            left = [index for index in unreached.get(group, groups[group]) if index not in wanted_by]
+            reached = [index for index in left if index in holder and fits(step, calls[index], status)]
+            unreached[group] = left
+            wanted_by.update(dict.fromkeys(reached, asking))
+            queue += [holder[index] for index in reached]
         if found is None:
             break
-        unused.remove(found)
         while found is not None:
             given_up = matching.get(asking)
             matching[asking], holder[found] = found, asking
             found, asking = given_up, start if given_up is None else wanted_by[given_up]
     return matching
+
+
+def _grouped(
+    steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None
+) -> tuple[dict[_Group, list[int]], list[_Group]]:
+    """For each step, the smallest group that holds every call which could fit it: trying all on all is quadratic."""
+    choices: list[list[_Group]] = [
+        [
+            (step.name, step.status or status, literal)
+            for literal in ((), *_literals(step.input), *_literals(step.output))
+        ]
+        for step in steps
+    ]
+    groups: dict[_Group, list[int]] = {group: [] for choice in choices for group in choice}
+    for index, call in enumerate(calls):
+        for literal in {(), *_literals(call.input), *_literals(call.output)}:
+            for group in ((call.name, call.status, literal), (call.name, None, literal)):
+                if group in groups:
+                    groups[group].append(index)
+    return groups, [min(choice, key=lambda group: len(groups[group])) for choice in choices]
+
+
+def _literals(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """Each text and number, after the keys that lead to it. A call fits a step only if it has all of the step's."""
+    if type(value) is dict:
+        for key, item in value.items():
+            yield from _literals(item, (*path, key_text(key)))
+    elif type(value) is list:
+        for position, item in enumerate(value):
+            yield from _literals(item, (*path, position))
+    elif type(value) in (str, int, float):
+        yield (*path, snapshot(value))

@@ -30,6 +30,10 @@ def _miss(wanted: str, turn: TurnRecord) -> Score:
     return Score(0.0, f"wanted {wanted}, but {outcome(turn)}", about=[(turn.session_id, turn.event_index)])
 
 
+def _held_by(turn: TurnRecord) -> Score:
+    return Score(1.0, about=[(turn.session_id, turn.event_index)])
+
+
 def succeeded(facts: Facts) -> Score:
     if not facts.turns:
         return Score(0.0, "wanted success, but nothing was sent to the agent")
@@ -44,7 +48,10 @@ def succeeded(facts: Facts) -> Score:
 def parked(facts: Facts) -> Score:
     need(facts, "input_requests")
     failure = next((turn for turn in facts.turns if turn.failure), None)
-    return HELD if facts.parked and not failure else _miss("a parked turn", failure or facts.turns[-1])
+    if failure or not facts.parked:
+        return _miss("a parked turn", failure or facts.turns[-1])
+    waiting = facts.pending_input_requests[0].session_id
+    return _held_by(next((turn for turn in reversed(facts.turns) if turn.session_id == waiting), facts.turns[-1]))
 
 
 def failed_turns(facts: Facts, code: Any) -> list[TurnRecord]:
@@ -52,25 +59,36 @@ def failed_turns(facts: Facts, code: Any) -> list[TurnRecord]:
 
 
 def failed(facts: Facts, code: Any) -> Score:
-    if failed_turns(facts, code):
-        return HELD
+    if found := failed_turns(facts, code):
+        return _held_by(found[0])
     if code is not UNSET and facts.failure_code:
         return Score(0.0, f"wanted the failure code {show(code)}, saw {preview(facts.failure_code)}")
     return _miss("a failed turn", facts.turns[-1])
 
 
 def cancelled(facts: Facts) -> Score:
-    statuses = [turn.status for turn in facts.turns]
-    return HELD if "cancelled" in statuses else _miss("a cancelled turn", facts.turns[-1])
+    found = next((turn for turn in facts.turns if turn.status == "cancelled"), None)
+    return _held_by(found) if found else _miss("a cancelled turn", facts.turns[-1])
 
 
 def message_includes(facts: Facts, wanted: str | re.Pattern[str], ignore_case: bool) -> Score:
+    """It points at the latest message that holds the text, or else at the last one."""
+    events, about = facts.events, None
+    for at in range(len(events) - 1, -1, -1):
+        event = events[at]
+        if event.type == "message" and event.owner is None:
+            if text_has(event.data["text"], wanted, ignore_case):
+                about = [facts.origin(at)]
+                if isinstance(wanted, str):  # a regex's anchors are those of the messages joined
+                    return Score(1.0, None, None, about)
+                break
+            about = about or [facts.origin(at)]
     said = "\n".join(facts.messages)
     if said and text_has(said, wanted, ignore_case):
-        return HELD
+        return Score(1.0, about=about or ())
     hint = " (it differs only in letter case)" if said and text_has(said, wanted, True) else ""
     seen = f"the agent said: {preview(said, 400)}{hint}" if said else "the agent said nothing"
-    return Score(0.0, f"wanted a message that includes {show(wanted)}\n{seen}")
+    return Score(0.0, f"wanted a message that includes {show(wanted)}\n{seen}", about=about or ())
 
 
 def _counted_usage(facts: Facts) -> Usage:

@@ -30,11 +30,27 @@ def need_tool(facts: Facts, name: str) -> None:
         raise unobservable("tool_requests")
 
 
+def seen_tool_calls(facts: Facts) -> list[ToolCall]:
+    """An empty list would pass for proof that no tool was called."""
+    if not facts.tool_calls and not facts.watched:
+        need(facts, "tool_requests")
+    return facts.tool_calls.copy()
+
+
 def need_outcome(facts: Facts, call: ToolCall) -> None:
     """For a claim that a call did not end in some way."""
     if call.name in facts.watched:
         return
     if call.inferred or "tool_outcomes" not in facts.observes:
         raise unobservable("tool_outcomes")
-    if call.status == "pending" and not facts.parked and facts.turns[-1].status == "completed":
+    if call.status != "pending" or facts.parked:
+        return
+    own = [turn for turn in facts.turns if turn.session_id == call.session_id and turn.index >= call.turn_index]
+    if any(turn.status == "cancelled" for turn in own):
+        raise TrialError(
+            "agent",
+            f"The turn was cancelled during the call to {call.name}, which may have run all the same."
+            " Have the agent end it with `reject` if it didn't.",
+        )
+    if own and own[-1].status == "completed":
         raise TrialError("agent", f"The agent finished without saying what became of its call to {call.name}.")

@@ -1,6 +1,7 @@
 """Which trial the running code belongs to, so that prints, model calls and marked tools find their eval."""
 
 import threading
+from asyncio import Task
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -35,6 +36,12 @@ class TrialState(Struct, eq=False, gc=False):
     printed: int = 0
     """How many characters of output have been kept in `logs`."""
     line_open: bool = False
+    debugged: bool = False
+    """It reached a `breakpoint()`, so its output is the terminal's."""
+    tasks: list[Task[Any]] | None = None
+    """Those that the eval's own code started."""
+    unawaited: tuple[str, ...] = ()
+    """The names of the eval's own coroutines that were dropped unrun."""
     ended: bool = False
 
 

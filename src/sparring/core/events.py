@@ -7,21 +7,22 @@ from typing import Any
 
 from msgspec import Struct
 
-EVENT_TYPES = (
-    "session.started",
-    "turn.started",
-    "message",
-    "reasoning",
-    "tool.requested",
-    "tool.settled",
-    "input.requested",
-    "input.resolved",
-    "subagent.started",
-    "subagent.settled",
-    "model.call",
-    "usage.reported",
-    "turn.settled",
-)
+# Sparring's own types, each with the keys that its `data` can have. Those of a model call vary with the provider.
+EVENT_TYPES: dict[str, tuple[str, ...] | None] = {
+    "session.started": ("target",),
+    "turn.started": ("input", "files"),
+    "message": ("text",),
+    "reasoning": ("text",),
+    "tool.requested": ("call_id", "name", "input", "inferred"),
+    "tool.settled": ("call_id", "name", "status", "output", "error", "inferred"),
+    "input.requested": ("request_id", "kind", "prompt", "options", "allow_text", "tool", "input", "call_id"),
+    "input.resolved": ("request_id", "option_id", "text", "withdrawn"),
+    "subagent.started": ("call_id", "name", "input", "session_id"),
+    "subagent.settled": ("call_id", "name", "status", "output", "error"),
+    "model.call": None,
+    "usage.reported": ("input_tokens", "output_tokens", "cost"),
+    "turn.settled": ("status", "data", "error"),
+}
 
 
 class Event(Struct, frozen=True, gc=False, omit_defaults=True):

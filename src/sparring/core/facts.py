@@ -1,6 +1,7 @@
 """What a stretch of events adds up to: one turn, one session, or every session of a trial."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import itemgetter
 from typing import TypeVar
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from sparring.core.events import Event
 from sparring.core.records import NO_USAGE, InputRequest, SubagentCall, ToolCall, TurnRecord, Usage
 from sparring.core.values import as_text
 
-_InTurn = TypeVar("_InTurn", Event, ToolCall, SubagentCall, InputRequest)
+_InTurn = TypeVar("_InTurn", ToolCall, SubagentCall, InputRequest)
 
 
 class Facts(Struct, gc=False):
@@ -25,6 +26,15 @@ class Facts(Struct, gc=False):
     pending_input_requests: list[InputRequest] = []
     watched: Collection[str] = ()
     """Tools that report their own calls and outcomes, whatever else is observable."""
+    origins: Sequence[tuple[str, int]] = ()
+    """Where each event stands in its own session, if these are several sessions joined."""
+
+    def origin(self, position: int) -> tuple[str, int]:
+        """The session of `events[position]`, and its index there. There must be a turn."""
+        if self.origins:
+            return self.origins[position]
+        first = self.turns[0]
+        return first.session_id, position + (first.event_index if self.events[0].type == "turn.started" else 0)
 
     @property
     def messages(self) -> list[str]:
@@ -81,17 +91,27 @@ def join(sessions: Sequence[Facts]) -> Facts:
     Going by turns rather than by single events keeps the order the same on every run of concurrent sessions.
     """
 
-    def merged(part: Callable[[Facts], Iterable[_InTurn]]) -> list[_InTurn]:
-        timed = [(s.turns[max(x.turn_index, 0)].started_at if s.turns else 0.0, x) for s in sessions for x in part(s)]
-        return [item for _, item in sorted(timed, key=lambda pair: pair[0])]
+    def began(session: Facts, turn_index: int) -> float:
+        return session.turns[max(turn_index, 0)].started_at if session.turns else 0.0
 
+    def merged(part: Callable[[Facts], Iterable[_InTurn]]) -> list[_InTurn]:
+        timed = [(began(session, item.turn_index), item) for session in sessions for item in part(session)]
+        return [item for _, item in sorted(timed, key=itemgetter(0))]
+
+    events = [
+        (began(session, event.turn_index), event, (session.turns[0].session_id if session.turns else "", index))
+        for session in sessions
+        for index, event in enumerate(session.events)
+    ]
+    events.sort(key=itemgetter(0))
     return Facts(
         frozenset().union(*(session.observes for session in sessions)),
-        merged(lambda facts: facts.events),
+        [event for _, event, _ in events],
         sorted((turn for session in sessions for turn in session.turns), key=lambda turn: turn.started_at),
         merged(lambda facts: facts.tool_calls),
         merged(lambda facts: facts.subagent_calls),
         merged(lambda facts: facts.input_requests),
         merged(lambda facts: facts.pending_input_requests),
         sessions[0].watched if sessions else (),
+        [origin for _, _, origin in events],
     )

@@ -44,13 +44,19 @@ class Calls(Struct, Generic[_Call], gc=False):
                 guessed = index
         return guessed
 
-    def settle(self, data: dict[str, Any]) -> None:
+    def settle(self, event: Event) -> None:
+        data = event.data
         inferred = data.get("inferred", False)
         index = self.open_index(data["call_id"], inferred=inferred)
         if index is None:
             return
         self.all[index] = replace(
-            self.all[index], status=data["status"], output=data["output"], error=data.get("error"), inferred=inferred
+            self.all[index],
+            status=data["status"],
+            output=data["output"],
+            error=data.get("error"),
+            inferred=inferred,
+            settled_turn_index=event.turn_index,
         )
         if index < self._turn_start and index not in self._carried:
             self._carried += (index,)
@@ -138,13 +144,13 @@ class Ledger:
         self.tools.add(self._call(ToolCall, event))
 
     def _tool_settled(self, event: Event) -> None:
-        self.tools.settle(event.data)
+        self.tools.settle(event)
 
     def _subagent_started(self, event: Event) -> None:
         self.subagents.add(replace(self._call(SubagentCall, event), child_session_id=event.data.get("session_id")))
 
     def _subagent_settled(self, event: Event) -> None:
-        self.subagents.settle(event.data)
+        self.subagents.settle(event)
 
     def _input_requested(self, event: Event) -> None:
         request = InputRequest(**event.data, turn_index=event.turn_index, session_id=self.session_id)

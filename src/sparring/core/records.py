@@ -25,6 +25,8 @@ class ToolCall(Struct, frozen=True, gc=False):
     error: str | None = None
     inferred: bool = False
     """Only model traffic showed this call, so whether the tool really ran is unknown."""
+    settled_turn_index: int | None = None
+    """An approval makes this a later turn than that of its request."""
 
 
 class SubagentCall(ToolCall, frozen=True, gc=False):

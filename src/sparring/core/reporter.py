@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from sparring.core.errors import UsageError
+from sparring.core.errors import UsageError, nearest
 from sparring.core.options import as_tuple, refuse_unknown
 from sparring.core.results import EvalResult, Result
 from sparring.core.summary import RunInfo, Summary
@@ -30,6 +30,9 @@ def checked_reporters(given: Any) -> tuple[Reporter, ...]:
         if isinstance(reporter, type):
             raise UsageError(f"A reporter is an instance. Write {reporter.__name__}() in place of {reporter.__name__}.")
         hooks = [name for name in dir(reporter) if name.startswith("on_")]
+        for name in hooks:
+            if (guess := name not in HOOKS and nearest(name, HOOKS, cutoff=0.9)) and guess not in hooks:
+                raise UsageError(f"{type(reporter).__name__}.{name} would never be called. Did you mean {guess!r}?")
         if not any(name in HOOKS for name in hooks):
             refuse_unknown(f"The reporter {type(reporter).__name__}", hooks, HOOKS)
             raise UsageError(f"The reporter {reporter!r} has none of the methods {', '.join(HOOKS)}.")

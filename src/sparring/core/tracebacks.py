@@ -63,7 +63,8 @@ def user_traceback(error: BaseException) -> str | None:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_HIDDEN)]
-    own = [frame for frame in frames if not is_library(frame.filename)] or frames
+    frames = [frame for frame in frames if frame.filename != "<string>"]  # generated, as a dataclass's `__init__` is
+    own = [frame for frame in frames if not is_library(frame.filename)] or frames[-1:]
     locations = Locations(Path.cwd())
     lines = [
         f'File "{locations.relative(frame.filename)}", line {frame.lineno}, in {frame.name}\n  {frame.line}'

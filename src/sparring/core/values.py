@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from enum import Enum
 from itertools import repeat
 from pathlib import PurePath
@@ -48,6 +48,19 @@ def snapshot(value: Any, _parents: tuple[object, ...] = ()) -> Any:
         return snapshot(_simpler(value), parents)
     except Exception:
         return clean(safe_repr(value))
+
+
+def copied(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
+    """Its dicts and lists, at any depth, are new. What they hold is the same, or what `leaf` makes of it."""
+    if type(value) is dict:
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) is not str:
+                copy[key] = copied(item, leaf)
+        return copy
+    if type(value) is list:
+        return list(map(copied, value, repeat(leaf)))
+    return leaf(value) if leaf else value
 
 
 def key_text(key: Any) -> str:

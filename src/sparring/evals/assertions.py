@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import UNSET
 
 from sparring.checks import calls, events, expect, turns
-from sparring.checks.matchers import Count, checked_count, checked_text, show
+from sparring.checks.matchers import Count, checked_count, checked_text, pinned, show
 from sparring.checks.score import Score
-from sparring.checks.steps import Call, call, checked_name
+from sparring.checks.steps import Call, call, checked_name, refuse_unordered
 from sparring.checks.trajectory import Order, checked_order, checked_steps, trajectory
 from sparring.core.errors import TrialError, UsageError
 from sparring.core.events import Event
@@ -47,7 +47,7 @@ class Assertions:
 
     def failed(self, code: Any = UNSET) -> Handle:
         """A turn failed, which then doesn't fail the eval. `code` is a matcher for its failure code."""
-        return self._record("failed", _expected_failure, self._trial.excused, code)
+        return self._record("failed", _expected_failure, self._trial.excused, pinned(code))
 
     def cancelled(self) -> Handle:
         return self._record("cancelled", turns.cancelled)
@@ -73,7 +73,7 @@ class Assertions:
         step, count = call(name, input, output=output, status=status), checked_count(count)
         if live_count is None:
             return self._record(f"called_tool({name})", calls.called_tool, step, count, subagent, tools=(name,))
-        checked_count(live_count)
+        live_count = checked_count(live_count)
 
         def check(facts: Facts) -> Score:
             return calls.called_tool(facts, step, self._loosened(count, live_count), subagent)
@@ -81,7 +81,7 @@ class Assertions:
         return self._record(f"called_tool({name})", check, tools=(name,))
 
     def not_called_tool(
-        self, name: str, input: Any = UNSET, *, status: CallStatus | None = None, subagent: str | None = None
+        self, name: str, *, input: Any = UNSET, status: CallStatus | None = None, subagent: str | None = None
     ) -> Handle:
         """Misses on any request, a subagent's too. With `status="completed"` it means that the tool never ran."""
         step = call(name, input, status=status)
@@ -117,13 +117,14 @@ class Assertions:
     ) -> Handle:
         steps = checked_steps(given)
         for one in (order, live_order or order):
-            checked_order(one)
+            if checked_order(one) != "any_order":
+                refuse_unordered(given)
         names = [step.name for step in steps]
 
         def check(facts: Facts) -> Score:
             return trajectory(facts, steps, self._loosened(order, live_order), any_status)
 
-        return self._record(f"{kind}({calls.listing(names)})", check, tools=names)
+        return self._record(f"{kind}({calls.listing(names)})", check, tools=list(dict.fromkeys(names)))
 
     def used_no_tools(self) -> Handle:
         return self._record("used_no_tools", calls.max_tool_calls, 0)
@@ -149,15 +150,16 @@ class Assertions:
         return self._record("no_failed_actions", calls.no_failed_actions)
 
     def event(self, type: str, data: Any = UNSET, *, count: Count = None, live_count: Count = None) -> Handle:
-        checked_name(type), checked_count(count), checked_count(live_count)
+        step = events.event_step(type, data, count)
+        live = None if live_count is None else events.event_step(type, data, live_count)
 
         def check(facts: Facts) -> Score:
-            return events.event(facts, events.EventStep(type, data, self._loosened(count, live_count)))
+            return events.event(facts, self._loosened(step, live))
 
         return self._record(f"event({type})", check)
 
-    def not_event(self, type: str, data: Any = UNSET) -> Handle:
-        return self._record(f"not_event({type})", events.event, events.EventStep(checked_name(type), data, 0))
+    def not_event(self, type: str, *, data: Any = UNSET) -> Handle:
+        return self._record(f"not_event({type})", events.event, events.event_step(type, data, 0))
 
     def event_order(self, steps: Iterable[str | Mapping[str, Any]]) -> Handle:
         """The steps are a subsequence of the events. Each is a type, or a dict of `type`, `data` and `count`."""
@@ -171,7 +173,7 @@ class Assertions:
         name, predicate = (fn, label) if callable(label) else (label, fn)
         if not callable(predicate):
             raise UsageError('`events_satisfy` takes a label and a function, such as ("short", lambda events: …).')
-        return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, predicate)
+        return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, pinned(predicate))
 
     def max_tokens(self, limit: int) -> Handle:
         """The agent's input and output tokens together."""
@@ -219,7 +221,12 @@ def after_a_turn(check: Check, facts: Facts, args: tuple[Any, ...]) -> Score:
 
 
 def _expected_failure(facts: Facts, excused: list[Any], code: Any) -> Score:
-    excused += turns.failed_turns(facts, code)
+    found = turns.failed_turns(facts, code)
+    if code is UNSET:  # it expects one failure, however often that comes, and mustn't hide another
+        known = set(map(id, excused))
+        expected = next((turn.failure for turn in found if id(turn) not in known), None)
+        found = [turn for turn in found if expected and turn.failure and turn.failure.message == expected.message]
+    excused += found
     return turns.failed(facts, code)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, Self
 
 from sparring.core.errors import UsageError
@@ -47,6 +48,12 @@ class Config:
         for name in ("setup", "teardown", "each"):
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise UsageError(f"`{name}` is a function, not {hook!r}. Pass it without calling it.")
+        for hook in (self.setup, self.teardown):
+            if isgeneratorfunction(hook) or isasyncgenfunction(hook):
+                raise UsageError(
+                    f"{hook.__name__} has a `yield`, so its body would never run."
+                    " `setup` returns the context, and `teardown` is handed it."
+                )
         for name in ("redact", "mask", "allow_hosts", "record_hosts"):
             setattr(self, name, as_tuple(getattr(self, name)))
             for rule in getattr(self, name):

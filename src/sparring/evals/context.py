@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from functools import partial
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from typing import Any, Generic, NoReturn, TypeVar, Unpack
 
 from msgspec import UNSET, Struct
 
 from sparring.checks.expect import Scorer
+from sparring.checks.matchers import refuse_unrun
 from sparring.checks.score import Score, as_score, checked_threshold
 from sparring.checks.steps import checked_name
 from sparring.core.errors import Skip, UsageError, did_you_mean
@@ -80,13 +81,13 @@ class EvalContext(Assertions, Judged):
 
     def check(self, value: Any, expectation: Scorer) -> Handle:
         """Records an `expect` assertion, or one of your own, about any value."""
-        result = self._expecting(expectation)
+        result = self._expecting(value, expectation)
         self._score(result, expectation.score, value)
         return Handle(result)
 
     def require(self, value: _T, expectation: Scorer) -> Awaitable[_T]:
         """Like `check`, but always a gate, and a miss stops the body. It gives `value` back."""
-        result = self._expecting(expectation)
+        result = self._expecting(value, expectation)
         result.severity = "gate"
         required = _Required(value, result, self._score(result, expectation.score, value))
         if required.scoring is None:
@@ -99,7 +100,9 @@ class EvalContext(Assertions, Judged):
         self._score(result, value if callable(value) else lambda: value)
         return Handle(result)
 
-    def _expecting(self, expectation: Scorer) -> AssertionResult:
+    def _expecting(self, value: Any, expectation: Scorer) -> AssertionResult:
+        if iscoroutine(value):
+            refuse_unrun(value, "The value to check")
         if not callable(getattr(expectation, "score", None)):
             advice = "satisfies(fn, label)" if callable(expectation) else f"equals({preview(expectation, 60)})"
             raise UsageError(f"A check takes a value and then an expectation, such as expect.{advice}.")

@@ -1,43 +1,64 @@
-"""A plain `assert` in an eval file is a gate: one that holds counts as a check, and one that misses shows values."""
+"""A plain `assert` in an eval file is a gate: one that holds counts as a check, and one that misses shows values.
+
+The same rewriting catches what reads like a check and isn't one, such as `assert turn.succeeded`.
+"""
 
 import ast
-from types import CodeType
+import re
+from types import CodeType, MethodType
 from typing import Any
 
+from sparring.checks.expect import Expectation
+from sparring.checks.matchers import refuse_unrun
 from sparring.core.ambient import PLACE
+from sparring.core.errors import UsageError
 from sparring.core.values import preview
 
-_SEEN, _HELD = "@sparring_seen", "@sparring_held"  # no code of the user's can spell these
-_SHOWN = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Await, ast.BinOp, ast.ListComp)
+# No code of the user's can spell these.
+_SEEN, _TESTED, _UNUSED, _HELD = "@sparring_seen", "@sparring_tested", "@sparring_unused", "@sparring_held"
+# Walking a file's tree costs several times what compiling it does.
+_WORTH_REWRITING = re.compile(rb"assert|^[ \t]+(?:\w+(?:\.\w+)+[ \t]*(?:#.*)?\r?$|expect\.)", re.M)
+_SHOWN = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Await, ast.BinOp, ast.ListComp, ast.GeneratorExp)
 
 
 def compile_with_asserts(source: bytes, filename: str) -> CodeType:
     """The code keeps its asserts under `python -O`, and needs `ASSERT_HELPERS` among its globals."""
     tree: ast.Module | bytes = source
-    if b"assert" in source:
+    if _WORTH_REWRITING.search(source):
         tree = ast.fix_missing_locations(_Rewrite().visit(ast.parse(source, filename)))
     return compile(tree, filename, "exec", dont_inherit=True, optimize=0)
 
 
 class _Rewrite(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
-        node.test = _watched(node.test)
+        if isinstance(node.test, ast.Tuple):
+            raise UsageError(f"The assert on line {node.lineno} tests a tuple, which is true. Drop its parentheses.")
+        node.test = _watched(node.test, _TESTED)
         held = ast.Expr(ast.Call(ast.Name(_HELD, ast.Load()), [], []))
         return [node, ast.copy_location(held, node)]
 
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        match node.value:
+            case ast.Attribute() | ast.Call(func=ast.Attribute(value=ast.Name(id="expect"))):
+                node.value = _through(_UNUSED, node.value)
+        return node
 
-def _watched(node: ast.expr) -> ast.expr:
-    """The same expression, with its operands passing through `_seen`."""
+
+def _watched(node: ast.expr, helper: str) -> ast.expr:
+    """The same expression, with what is tested for truth passing through `_tested`, and operands through `_seen`."""
     if isinstance(node, ast.BoolOp):
-        node.values = [_watched(value) for value in node.values]
+        node.values = [_watched(value, helper) for value in node.values]
     elif isinstance(node, ast.UnaryOp):
-        node.operand = _watched(node.operand)
+        node.operand = _watched(node.operand, helper)
     elif isinstance(node, ast.Compare):
-        node.left, node.comparators = _watched(node.left), [_watched(value) for value in node.comparators]
+        node.left, *node.comparators = (_watched(value, _SEEN) for value in (node.left, *node.comparators))
     elif isinstance(node, _SHOWN):
-        call = ast.Call(ast.Name(_SEEN, ast.Load()), [ast.Constant(ast.unparse(node)), node], [])
-        return ast.copy_location(call, node)
+        return _through(helper, node)
     return node
+
+
+def _through(helper: str, node: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Call(ast.Name(helper, ast.Load()), [ast.Constant(ast.unparse(node)), node], []), node)
 
 
 def _seen(source: str, value: Any) -> Any:
@@ -46,12 +67,34 @@ def _seen(source: str, value: Any) -> Any:
     return value
 
 
+def _tested(source: str, value: Any) -> Any:
+    refuse_unrun(value, f"`{source}`")
+    _refuse_method(source, value)
+    return _seen(source, value)
+
+
+def _unused(source: str, value: Any) -> None:
+    _refuse_method(source, value)
+    if type(value) is Expectation:
+        bool(value)  # which says what it lacks
+
+
+def _refuse_method(source: str, value: Any) -> None:
+    if type(value) is MethodType and type(value.__self__).__module__.startswith("sparring.evals."):
+        raise UsageError(f"`{source}` is a method, and checks nothing until it is called. Write `{source}()` alone.")
+
+
 def _held() -> None:
     if place := PLACE.get():
         place.trial.asserted, place.trial.operands = True, ()
 
 
-ASSERT_HELPERS = {_SEEN: _seen, _HELD: _held}
+ASSERT_HELPERS = {_SEEN: _seen, _TESTED: _tested, _UNUSED: _unused, _HELD: _held}
+
+
+def is_rewritten(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of a file under `evals/`."""
+    return _HELD in namespace
 
 
 def explain_assert(error: AssertionError, operands: tuple[tuple[str, Any], ...]) -> str:

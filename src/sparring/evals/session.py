@@ -9,14 +9,14 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET
 
-from sparring.checks.visibility import unobservable
+from sparring.checks.visibility import seen_tool_calls, unobservable
 from sparring.core.ambient import PLACE, Place
 from sparring.core.capabilities import Capability
 from sparring.core.errors import TrialError, UsageError, describe
 from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.log import SessionLog
-from sparring.core.options import refuse_unknown
+from sparring.core.options import as_tuple, refuse_unknown
 from sparring.core.records import Failure, InputRequest, ToolCall, TurnStatus
 from sparring.core.tracebacks import user_traceback
 from sparring.core.values import snapshot
@@ -88,7 +88,7 @@ class Session(OutputAssertions):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return self._facts.tool_calls.copy()
+        return seen_tool_calls(self._facts)
 
     @property
     def transcript(self) -> str:
@@ -163,6 +163,10 @@ class Session(OutputAssertions):
         if options:
             refuse_unknown("A turn", options, _NEEDS)
             self._trial.settings.redactor.add(credentials(options.get("headers") or {}))
+            if not all(isinstance(file, File) for file in as_tuple(options.get("files"))):
+                raise UsageError(
+                    "`files` is a list of sparring.File(name, media_type, data). For a path, use `send_file`."
+                )
             for name, value in options.items():
                 if value:
                     self._need(_NEEDS[name])
@@ -181,7 +185,7 @@ class Session(OutputAssertions):
             return TurnRequest(input, answers)
         merged: TurnOptions = {**self._options, **self._checked(options)}
         headers = {**(self._options.get("headers") or {}), **(options.get("headers") or {})}
-        return TurnRequest(input, answers, tuple(merged.get("files", ())), merged.get("output_schema"), headers or None)
+        return TurnRequest(input, answers, as_tuple(merged.get("files")), merged.get("output_schema"), headers or None)
 
     def _must_await(self, step: Callable[..., Awaitable[_T]], *args: Any) -> Coroutine[Any, Any, _T]:
         self._trial.unawaited += 1

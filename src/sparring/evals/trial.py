@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sparring.checks.score import Score, as_score
 from sparring.core.ambient import TrialState
@@ -20,6 +21,7 @@ from sparring.evals.config import Config
 from sparring.evals.definition import Eval
 from sparring.evals.handle import Handle
 from sparring.evals.plain_asserts import explain_assert
+from sparring.evals.slips import advice
 from sparring.targets.protocol import Target
 
 if TYPE_CHECKING:
@@ -123,13 +125,18 @@ class Trial(Struct, eq=False):
         if isinstance(error, BaseExceptionGroup):
             for inner in error.exceptions:
                 self.note(inner)
-        elif isinstance(error, Skip):
+        elif isinstance(error, Skip) or (type(error).__name__ == "Skipped" and not isinstance(error, Exception)):
+            # The second is `pytest.skip`'s.
             self.skip_reason = clean(str(error))
         elif isinstance(error, AssertionError):
             self._note_assert(error)
-        elif not isinstance(error, Stop) and not (self.stopped and isinstance(error, asyncio.CancelledError)):
+        elif self.stopped and isinstance(error, asyncio.CancelledError):
+            if self.problems and self.problems[0].traceback is None:  # the timeout, and this is where it struck
+                self.problems[0] = replace(self.problems[0], traceback=user_traceback(error))
+        elif not isinstance(error, Stop):
             source = error.source if isinstance(error, TrialError) else "eval"
-            self.problems.append(Problem(source, clean(describe(error)), user_traceback(error)))
+            hint = advice(error)
+            self.problems.append(Problem(source, clean(describe(error) + (hint and "." + hint)), user_traceback(error)))
 
     def _note_assert(self, error: AssertionError) -> None:
         result = AssertionResult("assert", 0.0, message=clean(explain_assert(error, self.state.operands)))

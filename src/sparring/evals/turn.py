@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import UNSET
 
 from sparring.checks import calls, events, turns
-from sparring.checks.steps import call, checked_name
+from sparring.checks.steps import call
+from sparring.checks.visibility import need, seen_tool_calls
 from sparring.core.errors import TrialError
 from sparring.core.events import Event
 from sparring.core.facts import Facts
@@ -61,7 +62,7 @@ class Turn(OutputAssertions):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return self._facts.tool_calls.copy()
+        return seen_tool_calls(self._facts)
 
     @property
     def subagent_calls(self) -> list[SubagentCall]:
@@ -74,7 +75,10 @@ class Turn(OutputAssertions):
 
     @property
     def usage(self) -> Usage:
-        return self._facts.usage
+        usage = self._facts.usage
+        if not usage.counted:
+            need(self._facts, "model_calls")
+        return usage
 
     def require_tool_call(
         self, name: str, input: Any = UNSET, *, output: Any = UNSET, status: CallStatus | None = None
@@ -125,7 +129,7 @@ class LiveTurn:
 
     async def wait_for_event(self, type: str, data: Any = UNSET) -> Event:
         """The turn's first event that matches, past or to come. If the turn ends without one, the body stops."""
-        step, log, loop = events.EventStep(checked_name(type), data), self.session._log, asyncio.get_running_loop()
+        step, log, loop = events.event_step(type, data), self.session._log, asyncio.get_running_loop()
         arrived = asyncio.Event()
 
         def wake(*_: object) -> None:

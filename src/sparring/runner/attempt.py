@@ -4,17 +4,20 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import copy_context
 from time import monotonic, time
 from typing import Any
 
 from msgspec import UNSET
 
 from sparring.core.ambient import PLACE, Place
-from sparring.core.errors import TrialError, UsageError
+from sparring.core.errors import UsageError
 from sparring.core.results import Result
+from sparring.core.values import copied
 from sparring.evals.context import EvalContext
 from sparring.evals.trial import Problem, Trial, spoil
-from sparring.runner.outcome import trial_result
+from sparring.runner.loose_ends import note_lost_errors
+from sparring.runner.outcome import UNANSWERED, score_at_end, trial_result
 from sparring.runner.selection import Case
 
 _UNWIND_SECONDS = 1.0
@@ -62,7 +65,7 @@ class Attempt:
             raise case.error
         if each := self.trial.settings.config.each:
             await _enter(each, t)
-        returned = case.eval.function(t) if case.row is UNSET else case.eval.function(t, case.row)
+        returned = case.eval.function(t) if case.row is UNSET else case.eval.function(t, _own(case.row))
         if inspect.isawaitable(returned):
             returned = await returned
         if returned is False:
@@ -72,7 +75,7 @@ class Attempt:
         trial, self._winding = self.trial, True
         if trial.stopped:
             trial.state.deadline = monotonic() + _WIND_DOWN_SECONDS
-        if trial.unawaited:
+        if trial.unawaited or trial.state.tasks:
             await asyncio.sleep(0)  # a task that the body made last has yet to start
         trial.closed = True
         for session in trial.sessions:
@@ -80,7 +83,7 @@ class Attempt:
         for result, task in trial.scoring:
             await self._step(trial.stopped, _identity, task)
             if result.score is None and not result.errored:
-                spoil(result, TrialError("timeout", "It hadn't answered when the eval ended."), "timeout")
+                spoil(result, UNANSWERED, "timeout")
         while trial.cleanups:
             await self._step(False, trial.cleanups.pop())
 
@@ -108,7 +111,12 @@ class Attempt:
             self._task = asyncio.create_task(self._run(body=False))
         else:
             task.cancel()
-            self._finish()
+            copy_context().run(self._finish_abandoned)
+
+    def _finish_abandoned(self) -> None:
+        PLACE.set(Place(self.trial.state))
+        self.trial.state.deadline = monotonic() + _UNWIND_SECONDS
+        self._finish()
 
     def _time_out(self) -> None:
         self.trial.stop()
@@ -122,15 +130,27 @@ class Attempt:
     def _finish(self) -> None:
         if self._task is None:
             return
-        trial, self._task, now = self.trial, None, monotonic()
+        trial = self.trial
+        if trial.state.tasks:
+            note_lost_errors(trial)
+        score_at_end(trial, facts := trial.facts(), self._raised)
+        PLACE.set(None)  # none of the user's code runs from here on, so the watchdog has nothing to cut short
+        self._task, now = None, monotonic()
         if now > trial.state.deadline and not trial.stopped:  # it held up the event loop, so nothing could tell it
             self._winding = False
             self._time_out()
-        result = trial_result(self.case, trial, self._raised, self._started_at, now - self._began)
+        result = trial_result(self.case, trial, facts, self._raised, self._started_at, now - self._began)
         trial.state.ended = True
         trial.sessions.clear()  # they refer to the trial, and a cycle would wait for the garbage collector
-        PLACE.set(None)
         self._done(self, result)
+
+
+def _own(row: Any) -> Any:
+    """Trials and evals share their rows, and a body may change its row."""
+    try:
+        return copied(row)
+    except RecursionError:  # it holds itself
+        return row
 
 
 def _identity(task: asyncio.Task[None]) -> asyncio.Task[None]:

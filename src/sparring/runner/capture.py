@@ -1,5 +1,6 @@
 """Keeps what an eval or its agent prints with that eval's result."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any, TextIO
 
 from sparring.core.ambient import PLACE, TrialState
 from sparring.core.values import clean
+from sparring.runner.loose_ends import loose_ends_noticed
 
 MAX_CHARACTERS = 200_000
 """Of each trial's output."""
@@ -18,7 +20,7 @@ class _Router:
 
     def write(self, text: str) -> int:
         place = PLACE.get()
-        if place is None or not place.trial.id or not isinstance(text, str):
+        if place is None or not place.trial.id or place.trial.debugged or not isinstance(text, str):
             return self._stream.write(text)
         if not place.trial.ended:
             _keep(place.trial, text)
@@ -49,12 +51,24 @@ def _keep(trial: TrialState, text: str) -> None:
     trial.line_open = not text.endswith("\n")
 
 
+def _debug() -> None:
+    """`breakpoint()` hands the terminal to the debugger, and lifts the trial's timeout."""
+    import pdb
+
+    if place := PLACE.get():
+        place.trial.debugged, place.trial.deadline = True, float("inf")
+    pdb.Pdb().set_trace(sys._getframe(1))
+
+
 @contextmanager
 def captured() -> Iterator[None]:
     """Enter it before the user's modules are imported, so that their logging handlers are routed too."""
-    streams = sys.stdout, sys.stderr
+    streams, hook = (sys.stdout, sys.stderr), sys.breakpointhook
+    if hook is sys.__breakpointhook__ and not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = _debug
     sys.stdout, sys.stderr = map(_Router, streams)
     try:
-        yield
+        with loose_ends_noticed():
+            yield
     finally:
-        sys.stdout, sys.stderr = streams
+        (sys.stdout, sys.stderr), sys.breakpointhook = streams, hook

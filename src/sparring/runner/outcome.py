@@ -1,24 +1,39 @@
 """Turns a trial that has ended into its result."""
 
+from asyncio import CancelledError
+
+from sparring.core.errors import TrialError
 from sparring.core.facts import Facts
 from sparring.core.results import Result, SessionResult
 from sparring.core.values import clean, snapshot
 from sparring.core.verdicts import grade, trial_verdict
 from sparring.evals.assertions import after_a_turn
-from sparring.evals.trial import Problem, Trial
+from sparring.evals.trial import Problem, Trial, spoil
+from sparring.runner.loose_ends import never_awaited
 from sparring.runner.selection import Case
 
-_NOT_AWAITED = Problem("eval", "A call to the agent was never awaited. Put `await` before it, in an `async def`.")
+UNANSWERED = TrialError("timeout", "It hadn't answered when the eval ended.")
 _EMPTY = Problem("eval", "This eval sent nothing and checked nothing.")
 
 
-def trial_result(case: Case, trial: Trial, raised: bool, started_at: float, seconds: float) -> Result:
-    facts, state, locations = trial.facts(), trial.state, trial.settings.locations
+def score_at_end(trial: Trial, facts: Facts, raised: bool) -> None:
+    """The assertions on `t`. They run the user's predicates, so the watchdog may cut one short."""
+    overdue = False
     for assertion, check, args in trial.at_end:
-        if facts.turns or not raised:
-            trial.evaluate(assertion, after_a_turn, check, facts, args)
-        else:  # a skip or an error came first, and says all there is to say
+        if raised and not facts.turns:  # a skip or an error came first, and says all there is to say
             trial.assertions.remove(assertion)
+            continue
+        try:
+            if not overdue:
+                trial.evaluate(assertion, after_a_turn, check, facts, args)
+        except CancelledError:
+            overdue = True
+        if overdue:
+            spoil(assertion, UNANSWERED, "timeout")
+
+
+def trial_result(case: Case, trial: Trial, facts: Facts, raised: bool, started_at: float, seconds: float) -> Result:
+    state, locations = trial.state, trial.settings.locations
     problems = _problems(trial, facts, raised)
     # The agent of an audit does nothing, so leaving a script unused is no failure of its.
     traffic = state.traffic.finish(not (raised or problems or (trial.target and trial.target.kind == "idle")))
@@ -63,8 +78,8 @@ def _problems(trial: Trial, facts: Facts, raised: bool) -> list[Problem]:
     ]
     # An agent error in the body, such as having no request to answer, only repeats a failed turn.
     problems = failures + [problem for problem in trial.problems if not failures or problem.source != "agent"]
-    if trial.unawaited and not raised:
-        problems.insert(0, _NOT_AWAITED)
+    if (trial.unawaited or trial.state.unawaited) and not raised:
+        problems.insert(0, never_awaited(trial))
     elif not (raised or problems or facts.turns or trial.assertions or trial.state.asserted):
         problems.append(_EMPTY)
     return problems

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module, invalidate_caches
@@ -13,6 +14,7 @@ from types import CodeType, ModuleType
 from sparring.core.errors import UsageError
 from sparring.core.imports import explained
 from sparring.evals.config import Config
+from sparring.evals.definition import Eval
 from sparring.evals.plain_asserts import ASSERT_HELPERS, compile_with_asserts
 
 PACKAGE = "evals"
@@ -33,6 +35,11 @@ def find_root(given: str | os.PathLike[str] | None = None) -> Path:
     return here
 
 
+def env_encoding(path: Path) -> str:
+    """PowerShell's `>` writes UTF-16."""
+    return "utf-16" if path.read_bytes().startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+
+
 @contextmanager
 def loaded_env(root: Path, env_file: str | os.PathLike[str] | None) -> Iterator[None]:
     """Adds the variables of `.env` that aren't set already."""
@@ -42,7 +49,7 @@ def loaded_env(root: Path, env_file: str | os.PathLike[str] | None) -> Iterator[
 
         before = set(os.environ)
         with explained(f"Can't read {path}"):
-            load_dotenv(path, override=False, encoding="utf-8-sig")
+            load_dotenv(path, override=False, encoding=env_encoding(path))
         added = set(os.environ) - before
     elif env_file:
         raise UsageError(f"There is no file at {path}, which --env-file names.")
@@ -79,6 +86,8 @@ class _Finder:
             return None
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.origin)
+            if (beside := Path(spec.origin).with_suffix("")).is_dir():  # refunds.py would hide refunds/
+                spec.submodule_search_locations = [str(beside)]
         return spec
 
 
@@ -131,7 +140,11 @@ def load_config(root: Path) -> Config:
     path = root / PACKAGE / "config.py"
     if not path.is_file():
         return Config()
-    config = getattr(import_file(path, root), "config", None)
+    names = vars(import_file(path, root))
+    for name, value in names.items():
+        if type(value) is Eval and getattr(value.function, "__globals__", None) is names:
+            raise UsageError(f"The eval {name!r} would never run, as evals/config.py isn't collected. Move it.")
+    config = names.get("config")
     if not isinstance(config, Config):
         raise UsageError("evals/config.py must set `config = sparring.Config(...)`.")
     return config

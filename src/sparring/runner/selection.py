@@ -1,14 +1,16 @@
 """Which evals a run holds: filters, and each eval's cases as a stream."""
 
+import builtins
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from sparring.core.errors import TrialError, UsageError, describe, did_you_mean
+from sparring.core.errors import TrialError, UsageError, describe, did_you_mean, nearest
 from sparring.core.values import as_text, clean, snapshot
 from sparring.evals.definition import Eval
 from sparring.runner.discovery import beneath
@@ -60,7 +62,9 @@ def as_id(text: str) -> str:
 class Selection:
     """Checks as much as it can at once, and reads the rest of the rows only as the run needs them."""
 
-    def __init__(self, evals: Mapping[str, Eval], filters: Filters, known: Iterable[str] = ()) -> None:
+    def __init__(self, evals: Mapping[str, Eval], filters: Filters, known: Mapping[str, Path] | tuple[()] = ()) -> None:
+        """`known` are the project's eval files, of which only those that the ids lead to were imported."""
+        files = dict(known)
         self.evals: list[Eval] = []
         self.ids: list[str] = []
         """Of `evals`."""
@@ -68,25 +72,31 @@ class Selection:
         self._filters = filters
         self._unmatched = dict.fromkeys(filters.ids)
         self._tags: set[str] = set()
-        self._near = [*evals, *known]
+        self._near = [*evals, *files]
+        self._readers: dict[int, str] = {}
         for id, eval in evals.items():
             if part := self._select(id, eval):
                 self.evals.append(eval)
                 self.ids.append(id)
                 self._parts.append(part)
         for id in self._unmatched:
+            if id in files:
+                raise UsageError(f"evals/{id}.py has no eval. Mark a function in it with @sparring.eval.")
             by_name = [near for near in self._near if near.endswith(f"/{id}")]
             guess = f" Did you mean {by_name[0]!r}?" if by_name else did_you_mean(id, self._near)
             raise UsageError(f"No eval has the id {id!r}.{guess} `--list` shows the ids.")
-        # With ids, the files that were never imported may be the ones with an excluded tag.
-        for tag in (*filters.tags, *(() if filters.ids else filters.exclude_tags)):
-            if tag not in self._tags:
+        for tag in (*filters.tags, *filters.exclude_tags):
+            if tag not in self._tags and (not filters.ids or tag in filters.tags or self._misspelt(tag, files)):
                 raise UsageError(
                     f"No {'selected ' * bool(filters.ids)}eval has the tag {tag!r}.{did_you_mean(tag, self._tags)}"
                 )
         if not self._parts:
             advice = "The filters leave none." if evals else "Mark a function in evals/*.py with @sparring.eval."
             raise UsageError(f"There are no evals to run. {advice}")
+
+    def _misspelt(self, tag: str, files: Mapping[str, Path]) -> bool:
+        """An excluded tag may belong to the evals that the ids leave out."""
+        return bool(nearest(tag, self._tags)) and not any(tag.encode() in path.read_bytes() for path in files.values())
 
     def __iter__(self) -> Iterator[Case]:
         """Once only."""
@@ -116,6 +126,8 @@ class Selection:
         tagged_rows = (filters.tags or filters.exclude_tags) and eval.function.__module__.startswith("sparring.")
         if not tagged_rows and not filters.keep_tags(eval.tags):
             return ()
+        if isinstance(eval.cases, Iterator) and (other := self._readers.setdefault(builtins.id(eval.cases), id)) != id:
+            raise UsageError(f"{other} and {id} share one iterator of cases, so each would miss rows. Make it a list.")
         cases = _cases(id, eval)
         if within or tagged_rows or eval.cases is None or isinstance(eval.cases, list | tuple):
             return [case for case in cases if self._keeps(case, whole, within)]

@@ -14,21 +14,27 @@ from sparring.runner.attempt import Attempt
 TICK = 0.05
 """How often the scheduler beats."""
 _STALL = 0.25
+_SPIN = 0.5
 
 
 class Watchdog:
-    """A thread that signals the main one when the beats stop. Without signals, or off that thread, it does nothing."""
+    """A thread that signals the main one when the beats stop. Without signals, or off that thread, it does nothing.
+
+    A runaway regex keeps the interpreter from that thread too, so a timer of CPU time backs it up.
+    """
 
     def __init__(self, running: Collection[Attempt], flush: Callable[[], None]) -> None:
         self._running, self._flush = running, flush
         self._beat = monotonic()
         self._over = threading.Event()
         self._usable = hasattr(signal, "SIGURG") and threading.current_thread() is threading.main_thread()
-        self._previous: Any = None
+        self._previous: dict[int, Any] = {}
         self._run = asyncio.current_task()
 
     def beat(self) -> None:
         self._beat = monotonic()
+        if self._previous:
+            signal.setitimer(signal.ITIMER_VIRTUAL, _SPIN, _SPIN)
 
     def interrupted(self) -> bool:
         """The run has been cancelled, though a blocked loop may have kept that from it."""
@@ -36,13 +42,17 @@ class Watchdog:
 
     def __enter__(self) -> None:
         if self._usable:
-            self._previous = signal.signal(signal.SIGURG, self._on_stall)
+            for number in (signal.SIGURG, signal.SIGVTALRM):
+                self._previous[number] = signal.signal(number, self._on_stall)
             threading.Thread(target=self._watch, args=(threading.get_ident(),), daemon=True).start()
 
     def __exit__(self, *error: object) -> None:
         if self._usable:
             self._over.set()
-            signal.signal(signal.SIGURG, self._previous or signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            while self._previous:
+                number, handler = self._previous.popitem()
+                signal.signal(number, handler or signal.SIG_DFL)
 
     def _watch(self, main: int) -> None:
         while not self._over.wait(_STALL):
@@ -52,8 +62,9 @@ class Watchdog:
     def _on_stall(self, number: int, frame: FrameType | None) -> None:
         """Runs in the context of whatever is blocking, so `PLACE` names its trial."""
         place, now = PLACE.get(), monotonic()
-        stalled, self._beat = now - self._beat, now
-        blocker = None
+        if (stalled := now - self._beat) <= _STALL:  # busy threads spend CPU time faster than the clock runs
+            return
+        self._beat, blocker = now, None
         for attempt in self._running:
             if place and attempt.trial.state is place.trial:
                 blocker = attempt

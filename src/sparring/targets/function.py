@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from sparring.checks.schemas import violation
 from sparring.core.capabilities import Capability
 from sparring.core.errors import UsageError, describe
 from sparring.core.log import SessionLog
@@ -18,7 +19,7 @@ from sparring.core.stubs import Stub
 from sparring.core.threads import in_thread
 from sparring.core.tracebacks import user_traceback
 from sparring.targets.function_context import AgentContext, Invocation
-from sparring.targets.marked_tools import MarkedFor, marked_names
+from sparring.targets.marked_tools import MarkedFor
 from sparring.targets.protocol import AgentSession, Answer, Settled, Target, TurnRequest
 
 PLAIN: frozenset[Capability] = frozenset({"cancel", "structured_output", "stubs"})
@@ -40,11 +41,14 @@ class FunctionTarget(Target):
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         named = function if hasattr(function, "__qualname__") else type(function)
-        self.name = name or f"{named.__module__}:{named.__qualname__}"
+        self.name = name or f"{getattr(named, '__module__', 'builtins')}:{named.__qualname__}"
         self.function = function
         self._marked = MarkedFor(function)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        signature = inspect.signature(function)
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some builtins have none
+            signature = inspect.signature(lambda message: None)
         parameters = list(signature.parameters)
         self.takes_ctx = "ctx" in parameters
         self.message_name = parameters[1] if parameters[:1] == ["ctx"] and len(parameters) > 1 else None
@@ -70,7 +74,7 @@ class FunctionTarget(Target):
         return self.name
 
     def tool_names(self) -> Collection[str]:
-        return marked_names()
+        return self._marked
 
 
 class FunctionSession(AgentSession):
@@ -110,7 +114,17 @@ class FunctionSession(AgentSession):
             return _ENDED
         self._invocation = None
         self._drop_requests(invocation)
-        return self._task.result()
+        settled = self._task.result()
+        schema = invocation.request.output_schema
+        return settled if schema is None or settled.failure else self._checked(settled, schema)
+
+    def _checked(self, settled: Settled, schema: Any) -> Settled:
+        """A server or a framework holds its agent to the schema, and nothing else would hold a function to it."""
+        said = self._log.facts.turns[-1].message
+        problem = violation(schema, said if settled.data is None else settled.data)
+        if problem is None or (said is not None and violation(schema, said) is None):
+            return settled
+        return Settled(settled.data, Failure("output_schema", f"The reply doesn't fit the output schema: {problem}"))
 
     def _answer(self, invocation: Invocation, answers: Mapping[str, Answer]) -> None:
         for request in self._log.facts.pending_input_requests.copy():
@@ -127,7 +141,7 @@ class FunctionSession(AgentSession):
         call = target.bound(target.function, request.input, AgentContext(invocation) if target.takes_ctx else None)
         try:
             reply = call() if target.is_async else await self._in_thread(call)
-            if type(reply) is not str and inspect.isawaitable(reply):
+            if type(reply) is not str and inspect.isawaitable(reply):  # a plain function may give one
                 reply = await reply
             if type(reply) is not str:
                 reply = await self._drained(reply)
@@ -150,11 +164,16 @@ class FunctionSession(AgentSession):
         return await asyncio.shield(thread)
 
     async def _drained(self, reply: Any) -> Any:
-        """A generator's pieces of text, joined."""
+        """What a reply that isn't text comes to: for a generator, its pieces of text joined."""
         if isinstance(reply, AsyncIterator):
             pieces = [piece async for piece in reply]
         elif isinstance(reply, Iterator):
             pieces = await self._in_thread(partial(list, reply))
+        elif inspect.iscoroutine(reply):
+            reply.close()
+            raise TypeError(f"The agent returned {reply.__qualname__}(…) without awaiting it.")
+        elif isinstance(reply, Exception):
+            raise reply
         else:
             return reply
         return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Coroutine, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import Token
 from types import TracebackType
@@ -132,24 +132,37 @@ class AgentContext:
             invocation.waiting[self._log.input_requested(kind, prompt, owner=self._owner, **details)] = answer
         if wake := invocation.wake:
             wake.get_loop().call_soon_threadsafe(invocation.rouse)
-        pending = _Pending(answer, kind)
-        return pending if asyncio._get_running_loop() else pending.result()
+        return _Pending(answer, kind) if asyncio._get_running_loop() else _value(answer.result(), kind)
 
 
-class _Pending(Struct):
-    answer: Future[Answer]
-    kind: str
+def _value(answer: Answer, kind: str) -> bool | str | None:
+    return answer.option_id == "approve" if kind == "approval" else answer.option_id or answer.text
 
-    def result(self) -> bool | str | None:
-        answer = self.answer.result()
-        return answer.option_id == "approve" if self.kind == "approval" else answer.option_id or answer.text
 
-    def __await__(self) -> Generator[Any, None, bool | str | None]:
-        yield from asyncio.wrap_future(self.answer)
-        return self.result()
+def _awaiting(answer: Future[Answer], kind: str) -> Generator[Any, Any, bool | str | None]:
+    return _value((yield from asyncio.wrap_future(answer)), kind)
+
+
+class _Pending(Coroutine[Any, Any, bool | str | None]):
+    """A coroutine, so that `gather` and `create_task` take it, but one that `if` can't mistake for a yes."""
+
+    def __init__(self, answer: Future[Answer], kind: str) -> None:
+        self._answer, self._kind, self._steps = answer, kind, _awaiting(answer, kind)
+
+    def __await__(self) -> Generator[Any, Any, bool | str | None]:
+        return _awaiting(self._answer, self._kind)
+
+    def send(self, value: Any) -> Any:
+        return self._steps.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._steps.throw(*error)
+
+    def close(self) -> None:
+        self._steps.close()
 
     def __bool__(self) -> bool:
-        raise TypeError(f"This {self.kind} has no answer yet. In async code, put `await` before it.")
+        raise TypeError(f"This {self._kind} has no answer yet. In async code, put `await` before it.")
 
 
 class OpenCall:

@@ -1,0 +1,66 @@
+import os
+
+import pytest
+
+import sparring
+from sparring.core.secrets import environment_secrets
+from sparring.runner.project import loaded_env
+
+ONE = "import sparring\n@sparring.eval(tags='slow')\ndef one(t): assert t\n"
+ROWS = "import sparring\nrows = iter('abc')\n" + "@sparring.eval(cases=rows)\ndef {}(t, row): assert row\n" * 2
+
+
+def ids(project, files, *given, **options):
+    for name, source in files.items():
+        project.write(f"evals/{name}.py", source)
+    return [result.id for result in sparring.run(*given, root=project.root, quiet=True, **options).results]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"a": ONE, "a/x": "from evals.a._shared import one", "a/_shared": ONE}, ["a/one", "a/x/one"]),
+        ({"a": ONE, "b": "from evals.a import one"}, ["a/one"]),
+        (
+            {"a": "from evals.b import check\n" + ONE, "b": "async def check(t): ...\nasync def b(t): ..."},
+            ["a/one"],
+        ),
+    ],
+)
+def test_ordinary_layouts_run_each_eval_once(project, files, expected):
+    assert ids(project, files) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ({"b": "async def test_b(t): assert False"}, {}, "evals/b.py:1: test_b would never run"),
+        ({"b": "import sparring\ndef b(c: sparring.EvalContext): ..."}, {}, "b would never run"),
+        ({"b": "x = 1"}, {"ids": ["b"]}, "evals/b.py has no eval"),
+        ({"b": ONE.replace("@sp", "@(lambda e: 1)\n@sp")}, {}, "no decorator above"),
+        ({"b": ROWS.format("x", "y")}, {}, "b/x and b/y share one iterator"),
+        ({"config": ONE + "config = sparring.Config()"}, {}, "config.py isn't collected"),
+        ({"config": "import sparring\nconfig = sparring.Config(trials=0)"}, {}, r"Config\(trials=0\)$"),
+        ({}, {"ids": ["a"], "exclude_tags": ["slwo"]}, "Did you mean 'slow'"),
+    ],
+)
+def test_an_eval_that_would_be_lost_is_an_error(project, files, options, message):
+    with pytest.raises(sparring.UsageError, match=message):
+        ids(project, {"a": ONE, **files}, **options)
+
+
+def test_an_excluded_tag_may_belong_to_a_file_that_was_not_selected(project):
+    assert ids(project, {"a": ONE, "b": ONE.replace("slow", "flow")}, "a", exclude_tags=["flow"]) == ["a/one"]
+
+
+def test_an_env_file_that_powershell_wrote(project):
+    (project.root / ".env").write_text("SHOP_CITY=Lyon\r\n", encoding="utf-16")
+    with loaded_env(project.root, None):
+        assert os.environ["SHOP_CITY"] == "Lyon"
+
+
+def test_variables_are_known_for_secrets_by_their_names():
+    secret = ["PGPASSWORD", "DB_PASS", "MYSQL_PWD", "AUTHORIZATION", "JWTSECRET", "OPENAI_API_KEY", "MY_APIKEY"]
+    plain = ["PWD", "OLDPWD", "FIRST_PASS_MODEL", "SECRETARY", "MONKEY", "PASSWORD_FILE"]
+    environment = {name: f"value-of-{name}" for name in secret + plain} | {"AUTH": "Bearer token-0123"}
+    assert environment_secrets(environment) == {f"value-of-{name}" for name in secret} | {"token-0123"}
