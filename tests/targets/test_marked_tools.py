@@ -10,7 +10,7 @@ from sparring.core.ambient import PLACE, Place, TrialState
 from sparring.core.errors import TrialError, UsageError
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
-from sparring.targets.marked_tools import marked_names, protect, tool
+from sparring.targets.marked_tools import MarkedFor, protect, tool
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def test_methods_and_names():
             return hour
 
     assert inspect.iscoroutinefunction(Shop.find)
-    assert {"find_order", "open_shop"} <= set(marked_names())
+    assert set(MarkedFor(Shop)) == {"find_order", "open_shop"}
     with turn() as log:
         asyncio.run(Shop().find(7))
         Shop.open(9)

@@ -63,11 +63,6 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
     return wrapper
 
 
-def marked_names() -> Collection[str]:
-    """The names of all the tools marked so far in this process."""
-    return _stubbed_by.keys()
-
-
 class MarkedFor(Collection[str]):
     """The names of the marked tools that an agent can reach.
 
