@@ -1,0 +1,106 @@
+"""`--html`: the viewer and one run's data in one file. It keeps every failure, and of the rest what fits."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from sparring.core.summary import Summary
+from sparring.reports.viewer import changes, evals, overview
+from sparring.reports.viewer.page import page
+from sparring.reports.viewer.rows import CHOSEN, rows
+from sparring.reports.viewer.texts import Texts
+from sparring.reports.viewer.trial import trial_view
+from sparring.store.run_file import RunFile
+
+_T = TypeVar("_T")
+
+MOST_EVALS = 2000
+"""Of those in which no trial failed or was only scored."""
+MOST_CHARACTERS = 10_000_000
+"""For the conversations of passed and skipped trials, and for a baseline's."""
+_BATCH = 200
+_MISSES = ("failed", "scored")
+_URI_SAFE = "!*'()"  # as in JavaScript's encodeURIComponent
+
+
+def html(summary: Summary) -> Iterator[str]:
+    shell = page(served=False)
+    yield shell.head
+    yield from _Report(summary).blocks()
+    yield shell.tail
+
+
+class _Report:
+    """Each conversation is a block of its own, which the page parses only when it is opened."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary, self._run = summary, RunFile(summary.path)
+        self._base = RunFile(summary.baseline) if summary.baseline else None
+        self._room = MOST_CHARACTERS
+        self._left_out = Counter[str]()
+
+    def blocks(self) -> Iterator[str]:
+        """In the order of their claim to the room."""
+        run, base, gate = self._run, self._base, self._summary.comparison
+        found = evals.find(run, evals.Search())
+        moved = changes.find(base, run) if base else {}
+        pairs = [(kind, pair) for kind, group in moved.items() for pair in group[: _most(kind)]]
+        changed = [pair for kind, pair in pairs if kind != "same"]
+        yield from self._earlier(changed)
+        for batch in _batches(self._kept(evals.in_order(found), {new for _, new in changed})):
+            yield _block("evals", list(rows(run, batch).values()))
+            yield from self._trials(run, batch)
+        yield from self._earlier([pair for kind, pair in pairs if kind == "same"])
+        if base:
+            yield from (_block("changes", changes.paired_rows(base, run, some)) for some in _batches(pairs))
+        self._left_out["changes"] = sum(map(len, moved.values())) - len(pairs)
+        report = {
+            "runs": [overview.heading(one) for one in (run, base) if one],
+            "counts": {name: len(group) for name, group in (found | moved).items()},
+            "choices": evals.choices(run),
+            "statistics": overview.brief(self._summary.stats),
+            "gate": overview.conclusion(gate) if gate else None,
+            "left_out": dict(self._left_out),
+        }
+        yield _block("report", report)
+
+    def _earlier(self, pairs: list[changes.Pair]) -> Iterator[str]:
+        if self._base:
+            for batch in _batches([old for old, _ in pairs if old is not None]):
+                yield from self._trials(self._base, batch)
+
+    def _kept(self, positions: list[int], changed: set[int | None]) -> list[int]:
+        needed = changed | {at for (at,) in self._run.query(f"SELECT position FROM trials WHERE verdict IN {_MISSES}")}
+        dropped = set([at for at in positions if at not in needed][MOST_EVALS:])
+        self._left_out["evals"] = len(dropped)
+        return [at for at in positions if at not in dropped]
+
+    def _trials(self, run: RunFile, positions: Sequence[int]) -> Iterator[str]:
+        for result in run.results(CHOSEN, chosen=str(positions)):
+            needed = run is self._run and result.verdict in _MISSES
+            if not needed and self._room <= 0:
+                self._left_out["trials"] += 1
+                continue
+            texts = Texts()
+            block = _block("trial", trial_view(result, texts), f"{run.info.run_id}/{result.id}/{result.trial}")
+            self._left_out["values"] += len(texts.wholes)
+            self._room -= 0 if needed else len(block)
+            yield block
+
+
+def _most(kind: str) -> int | None:
+    return None if kind == "worse" else MOST_EVALS
+
+
+def _batches(items: list[_T]) -> Iterator[list[_T]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def _block(kind: str, data: Any, key: str = "") -> str:
+    """With no `<` in it, nothing in the data can end its element."""
+    encoded = msgspec.json.encode(data).replace(b"<", b"\\u003c").decode()
+    named = f' id="{quote(key, safe=_URI_SAFE)}"' if key else ""
+    return f'<script type="application/json" class="{kind}"{named}>{encoded}</script>\n'

@@ -1,0 +1,54 @@
+"""A run as a whole: its heading, its statistics and its comparison with another."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from sparring.core.values import shorten
+from sparring.reports import comparison_text
+from sparring.reports.comparison import Comparison
+from sparring.reports.statistics import Statistics
+from sparring.store.run_file import RunFile
+from sparring.store.tallies import is_pass
+from sparring.store.totals import totals
+
+_MOST_PROBLEMS = 50
+
+
+def heading(run: RunFile) -> dict[str, Any]:
+    info, sums = run.info, totals(run)
+    return {
+        **asdict(info),
+        **asdict(sums),
+        "state": run.state,
+        "problems": _first(info.problems),
+        "notes": _first(info.notes),
+        "pass_rate": _pass_rate(run),
+    }
+
+
+def _pass_rate(run: RunFile) -> float | None:
+    """The statistics' pass@1, without their cost. Part of a run is no fair sample."""
+    scored = "SELECT COUNT(*) FROM trials WHERE trials.position = evals.position AND trials.verdict = 'scored'"
+    passes = "passes" if is_pass("scored", run.info.strict) else f"(passes - ({scored}))"
+    [(rate, cut_short)] = run.query(f"SELECT AVG(1.0 * {passes} / graded), MAX(ran < planned) FROM evals")
+    return rate if run.finished and not cut_short else None
+
+
+def _first(texts: list[str]) -> list[str]:
+    rest = len(texts) - _MOST_PROBLEMS
+    return [shorten(text, 2000) for text in texts[:_MOST_PROBLEMS]] + [f"and {rest:,} more"] * (rest > 0)
+
+
+def brief(stats: Statistics) -> Statistics:
+    """Without its lists of evals, which the run's own list shows a page at a time."""
+    return replace(stats, evals=[], flaky=[])
+
+
+def conclusion(found: Comparison) -> dict[str, Any]:
+    return {
+        "base_run": found.base_run,
+        "verdict": found.verdict if found.paired or found.verdict == "regressed" else "nothing in common",
+        "lines": [line[2:] for line in comparison_text.lines(found)[1:]] if found.paired else [],
+        "failures": _first(found.failures),
+    }

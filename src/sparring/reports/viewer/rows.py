@@ -1,0 +1,110 @@
+"""An eval as a row of a list or of the grid."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+
+import msgspec
+from msgspec import Struct
+
+from sparring.core.results import AssertionResult
+from sparring.core.values import shorten
+from sparring.reports.failures import assertion_lines
+from sparring.store.run_file import RunFile
+from sparring.store.schema import EvalRow, Marks, explained
+
+CHOSEN = "position IN (SELECT value FROM json_each(:chosen))"
+LETTERS = {"failed": "f", "scored": "s", "passed": "p", "skipped": "k"}
+"""The verdict that tells most comes first."""
+_LONGEST_NAME = 48
+_NOT_RUN = "-"
+_read_marks = msgspec.json.Decoder(Marks).decode
+
+
+class Row(Struct, gc=False):
+    id: str
+    verdict: str
+    errored: bool
+    flaky: bool
+    mode: str
+    seconds: float | None
+    trials: str
+    """A letter for each trial's verdict, since there may be thousands."""
+    telling: int
+    """The trial that best explains the verdict."""
+    tags: list[str]
+    missed: list[str]
+    headline: str = ""
+
+
+class _Cause(Struct, gc=False):
+    """As much of a result as its headline needs. The rest may be megabytes."""
+
+    error: str | None = None
+    skip_reason: str | None = None
+    assertions: list[AssertionResult] = []
+
+
+def rows(run: RunFile, positions: Sequence[int]) -> dict[int, Row]:
+    """By position, in the order given."""
+    chosen = str(list(positions))
+    # Evals first: in a run that is going on, one that has ended by then has all of its trials.
+    evals = {row.position: row for row in run.eval_rows(CHOSEN, chosen=chosen)}
+    sql = f"SELECT position, trial, verdict, marks FROM trials WHERE {CHOSEN} ORDER BY position, trial"
+    groups = groupby(run.query(sql, chosen=chosen), itemgetter(0))
+    found = {position: _row(run, evals.get(position), list(trials)) for position, trials in groups}
+    _add_headlines(run, found)
+    return {position: found[position] for position in positions}
+
+
+def position_of(run: RunFile, id: str) -> int | None:
+    return next((at for (at,) in run.query("SELECT position FROM trials WHERE id = :id LIMIT 1", id=id)), None)
+
+
+def _row(run: RunFile, eval: EvalRow | None, trials: list[tuple[int, int, str, bytes | None]]) -> Row:
+    letters = [_NOT_RUN] * (trials[-1][1] + 1)
+    first_with: dict[bytes | None, int] = {}
+    for _, trial, verdict, encoded in trials:
+        letters[trial] = LETTERS[verdict]
+        first_with.setdefault(encoded, trial)
+    marks = {trial: _read_marks(encoded) for encoded, trial in first_with.items() if encoded}
+    telling = [trial for trial, marked in marks.items() if marked.must_hold]
+    telling += [letters.index(letter) for letter in LETTERS.values() if letter in letters]
+    named = eval or next(run.trial_rows("position = :position", "trial LIMIT 1", position=trials[0][0]))
+    return Row(
+        id=named.id,
+        verdict=eval.verdict if eval else "unfinished",
+        errored=bool(eval and eval.errored),
+        flaky=bool(eval and 0 < eval.passes < eval.graded),
+        mode=named.mode,
+        seconds=eval.seconds if eval else None,
+        trials="".join(letters),
+        telling=telling[0],
+        tags=next((marked.tags for marked in marks.values()), []),
+        missed=list({name: None for marked in marks.values() for name in marked.missed}),
+    )
+
+
+def _add_headlines(run: RunFile, found: dict[int, Row]) -> None:
+    wanted = [[at, row.telling] for at, row in found.items() if row.trials[row.telling] != LETTERS["passed"]]
+    sql = """
+    SELECT position, results.json FROM json_each(:wanted)
+    CROSS JOIN trials JOIN results ON number = result
+    WHERE position = json_extract(value, '$[0]') AND trial = json_extract(value, '$[1]')
+    """
+    with explained(run.path, "read"):
+        for position, encoded in run.query(sql, wanted=str(wanted)):
+            found[position].headline = shorten(_headline(msgspec.json.decode(encoded, type=_Cause)), 400)
+
+
+def _headline(cause: _Cause) -> str:
+    """A page has room for more than a terminal's line: the nearest call, or the judge's reason."""
+    missed = [assertion for assertion in cause.assertions if not assertion.passed]
+    if cause.error or not missed:
+        return (cause.error or cause.skip_reason or "").partition("\n")[0]
+    worst = max(missed, key=lambda assertion: assertion.severity == "gate" or assertion.must_hold)
+    name = worst.name if len(worst.name) <= _LONGEST_NAME else f"{worst.name[:_LONGEST_NAME]}…"
+    lines = [line.strip() for line in assertion_lines(worst)[1:]]
+    if len(lines) > 1:  # what was wanted, if that is brief, and what came nearest
+        lines = [lines[0], lines[-1]] if len(lines[0]) <= _LONGEST_NAME else lines[-1:]
+    return f"{name}: {' · '.join(lines)}"

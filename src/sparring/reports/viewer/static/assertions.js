@@ -1,0 +1,96 @@
+// A trial's assertions: in full where they explain its verdict, and in brief beside their steps.
+
+import { staleDiff } from "./diff.js";
+import { h } from "./dom.js";
+import { number } from "./format.js";
+import { changed } from "./route.js";
+import { cutNote, value } from "./values.js";
+import { mark } from "./widgets.js";
+
+const MOST_CAUSES = 20;
+
+const ORDER = ["failed", "scored", "passed"];
+const worstFirst = (assertions) => assertions.toSorted((a, b) => ORDER.indexOf(a.verdict) - ORDER.indexOf(b.verdict));
+const more = (count) =>
+  count > 0 && h("p.muted.more", `and ${number(count)} more, which `, h("code", "sparring show"), " lists");
+
+function reasons({ question, judge, why, metadata }, origin) {
+  return [
+    question && h("p.lines.question", question),
+    why &&
+      h(
+        ".why",
+        why.text.split("\n").map((line) => h(judge ? "p.lines" : "pre.hanging", line)),
+        cutNote(why, origin),
+      ),
+    judge && h("p.muted.aside", `Judged by ${judge}`),
+    metadata && value(metadata, origin),
+  ];
+}
+
+// Folded, unless it has a judge's reason that no cause shows already.
+export function checks(assertions, origin, most) {
+  const check = (one) =>
+    h(
+      `details.check.${one.verdict}`,
+      { open: Boolean(one.judge) && one.verdict === "passed" },
+      h("summary", mark(one.verdict), h("code", one.name)),
+      h(".body", reasons(one, origin), one.location && h("code.muted.aside", one.location)),
+    );
+  return [worstFirst(assertions).slice(0, most).map(check), more(assertions.length - most)];
+}
+
+function miss(one, origin, linked) {
+  const step = linked && one.steps.length > 0 && changed({ step: one.steps.at(-1) });
+  return h(
+    ".cause",
+    mark(one.verdict),
+    h(
+      "div",
+      h(
+        ".who",
+        h("code.title", one.name),
+        h("code.muted", one.location),
+        step && h("a.jump", { href: step }, "Go to the step"),
+      ),
+      one.code && h("pre.source", one.code),
+      reasons(one, origin),
+    ),
+  );
+}
+
+function errorCause({ error, error_source: source, stale, traceback }, origin) {
+  const [before, ...after] = stale ? error.text.split(stale) : [error.text];
+  return h(
+    ".cause",
+    mark("failed"),
+    h(
+      "div",
+      h(".who", h("strong", source === "timeout" ? "Timed out" : `Error in the ${source}`)),
+      h("p.lines", before.trim(), cutNote(error, origin)),
+      stale && [staleDiff(stale), h("p.lines", after.join(stale).trim())],
+      traceback &&
+        h(
+          "details",
+          { open: true },
+          h("summary", "Traceback"),
+          h("pre.source", traceback.text, cutNote(traceback, origin)),
+        ),
+    ),
+  );
+}
+
+// Why a trial didn't pass, or nothing. After a broken recording or script, the misses are only its consequences.
+export function causes(trial, origin, linked = true) {
+  const missed =
+    trial.error && trial.error_source === "recording" ? [] : trial.assertions.filter((one) => one.verdict !== "passed");
+  if (!trial.error && !missed.length) return null;
+  return h(
+    `.card.causes.${trial.verdict}`,
+    trial.error && errorCause(trial, origin),
+    worstFirst(missed)
+      .slice(0, MOST_CAUSES)
+      .map((one) => miss(one, origin, linked)),
+    more(missed.length - MOST_CAUSES),
+  );
+}

@@ -1,0 +1,81 @@
+// A run's reliability, its commonest misses and what it used.
+
+import { h } from "./dom.js";
+import { NONE, dollars, duration, number, percent, plural } from "./format.js";
+import { link } from "./route.js";
+import { empty, notice, section } from "./widgets.js";
+
+const AMOUNTS = [
+  ["model_calls", "Model calls", number],
+  ["input_tokens", "Input tokens", number],
+  ["output_tokens", "Output tokens", number],
+  ["cost", "Cost", dollars],
+  ["grader_tokens", "Judge and simulator tokens", number],
+  ["grader_cost", "Judge and simulator cost", dollars],
+];
+
+function table(title, about, columns, rows) {
+  if (!rows.length) return null;
+  const line = (tag) => (values) =>
+    h(
+      "tr",
+      values.map((value, index) => h(index ? `${tag}.figure` : tag, value)),
+    );
+  const drawn = h("table", h("thead", line("th")(columns)), h("tbody", rows.map(line("td"))));
+  return section(title, h("p.muted.about", about), h(".card.scrolls", drawn));
+}
+
+const estimate = ({ value, low, high }) => [
+  h("b", percent(value)),
+  h("span.muted", ` ${percent(low)} to ${percent(high)}`),
+];
+
+export function statistics(stats, run) {
+  if (!stats) return empty("Working out the statistics…");
+  const { by_k: byK, latency } = stats;
+  const singles = stats.single_samples
+    ? ` Scripted or replayed, and so one sample each: ${plural(stats.single_samples, "eval")}.`
+    : "";
+  const missed = ({ name, trials, evals }) => [
+    h("a.id", { href: link("run", { run: run.run_id, missed: name }) }, name),
+    number(trials),
+    number(evals),
+  ];
+  const amount = ([key, label, show]) => {
+    const { total, mean, trials } = stats[key];
+    return [label, show(total), mean == null ? NONE : show(mean), number(trials)];
+  };
+  return [
+    stats.withheld &&
+      h(".notices", notice("scored", stats.withheld, h("p", "Rates, means and percentiles are left out."))),
+    h(
+      ".panels",
+      table(
+        "Reliability",
+        `The chance that any of k trials passes (pass@k), and that all do (pass^k), with 95% intervals.${singles}`,
+        ["k", "pass@k", "pass^k", "Evals"],
+        byK
+          .filter(({ k }) => k <= 5 || k === 10 || k === byK.length)
+          .map((row) => [number(row.k), estimate(row.pass_at_k), estimate(row.pass_hat_k), number(row.evals)]),
+      ),
+      table(
+        "Assertions that missed most",
+        "Choose one to list its evals.",
+        ["Assertion", "Trials", "Evals"],
+        stats.most_missed.map(missed),
+      ),
+      table(
+        "Usage",
+        "The agent's, unless it says otherwise.",
+        ["Of", "Total", "A trial", "Trials"],
+        AMOUNTS.filter(([key]) => stats[key]).map(amount),
+      ),
+      table(
+        "Latency",
+        "Time in the agent's turns, for a live trial.",
+        ["Trials", "p50", "p90", "p99"],
+        latency ? [[number(latency.trials), ...[latency.p50, latency.p90, latency.p99].map(duration)]] : [],
+      ),
+    ),
+  ];
+}

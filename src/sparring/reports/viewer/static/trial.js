@@ -1,0 +1,121 @@
+// One trial: why it failed, where its time went, and its conversation with each assertion beside its steps.
+
+import { causes, checks } from "./assertions.js";
+import { cells, tally, verdictOf } from "./cells.js";
+import { h } from "./dom.js";
+import { dollars, duration, plural } from "./format.js";
+import { link, paged } from "./route.js";
+import { all, ask } from "./source.js";
+import { STEPS_A_PAGE, drawStep } from "./steps.js";
+import { timeline } from "./timeline.js";
+import { cutNote } from "./values.js";
+import { badge, button, facts, notice, pager, section, tags } from "./widgets.js";
+
+const TRIALS_SHOWN = 25;
+const MOST_BESIDE = 8;
+const MOST_AT_THE_END = 200;
+
+function used(usage, whose = "") {
+  const tokens = usage ? usage.input_tokens + usage.output_tokens : 0;
+  return tokens > 0 && `${whose}${plural(tokens, "token")}${usage.cost == null ? "" : `, ${dollars(usage.cost)}`}`;
+}
+
+export const trialFacts = (trial) => [trial.mode, duration(trial.seconds), used(trial.usage)];
+
+function heading(run, trial, neighbours = []) {
+  const [before, after] = neighbours.map((id) => id != null && link("trial", { run: run.run_id, eval: id }));
+  const earlier =
+    run.previous && link("pair", { base: run.previous, run: run.run_id, eval: trial.id, trial: trial.trial });
+  return h(
+    ".heading",
+    h(
+      "div",
+      h("h1", h("span.id", trial.id), badge(trial.verdict)),
+      facts(
+        trial.location && h("code", trial.location),
+        trialFacts(trial),
+        used(trial.judge_usage, "judge: "),
+        used(trial.simulator_usage, "simulated user: "),
+        trial.tags.length > 0 && h("span", tags(trial.tags)),
+      ),
+      trial.description && h("p.lines.description", trial.description),
+    ),
+    h(
+      ".actions",
+      earlier && button("Compare with previous run", earlier, "c"),
+      button("Previous", before, "p"),
+      button("Next", after, "n"),
+    ),
+  );
+}
+
+// The squares around the chosen trial. `linkTo` gives another's link.
+export function trialPicker({ row, trial }, linkTo, keys = []) {
+  const count = row.trials.length;
+  if (count < 2) return null;
+  const start = Math.max(Math.min(trial - (TRIALS_SHOWN >> 1), count - TRIALS_SHOWN), 0);
+  const squares = cells(row, start, Math.min(start + TRIALS_SHOWN, count), linkTo, trial);
+  keys.forEach((key, side) => squares[trial - start + (side ? 1 : -1)]?.setAttribute("data-key", key));
+  return h(
+    "nav.picker",
+    { "aria-label": "Trials" },
+    h("b", `Trial ${trial}`),
+    h("span.strip", squares),
+    h("span.muted", `${tally(row)} passed`),
+  );
+}
+
+function trials(run, trial) {
+  const { row, id } = trial;
+  const picker = trialPicker(trial, (other) => link("trial", { run, eval: id, trial: other }), [",", "."]);
+  const other = row.trials.indexOf(trial.verdict === "passed" ? "f" : "p");
+  if (other >= 0) {
+    const href = link("pair", { base: run, run, eval: id, base_trial: other, trial: trial.trial });
+    picker.append(h("a", { href }, `Compare with a ${verdictOf(row, other)} trial`));
+  }
+  return picker;
+}
+
+function conversation(trial, shown, linked, origin) {
+  const beside = shown.rows.map(() => []);
+  for (const assertion of trial.assertions) {
+    for (const step of assertion.steps) beside[step - shown.start]?.push(assertion);
+  }
+  const line = (step, offset) =>
+    h(
+      `.line${shown.start + offset === linked ? ".linked" : ""}`,
+      { "data-row": true, tabindex: -1 },
+      drawStep(step, origin, { open: step.kind === "tool" && beside[offset].some((one) => one.verdict !== "passed") }),
+      h(".beside", checks(beside[offset], origin, MOST_BESIDE)),
+    );
+  const title = ["Conversation", h("button.quiet", { "data-act": "e", title: "Key: e" }, "Unfold or fold all")];
+  if (!shown.total) return section("Conversation", h("p.muted", "Nothing was sent to the agent."));
+  return section(title, h(".card.conversation", shown.rows.map(line)), pager(shown, "steps"));
+}
+
+export const trialView = {
+  load: (params) => all({ run: ask("run", { run: params.run }), trial: ask("trial", params) }),
+  loadLater: ({ run }, params) => all({ neighbours: ask("neighbours", { run: run.run_id, eval: params.eval }) }),
+
+  draw({ run, trial, neighbours }, params) {
+    const origin = { run: run.run_id, eval: trial.id, trial: trial.trial };
+    const linked = parseInt(params.step);
+    const shown = paged(trial.steps, linked >= 0 ? Math.floor(linked / STEPS_A_PAGE) + 1 : params.page, STEPS_A_PAGE);
+    const unplaced = trial.assertions.filter((one) => !one.steps.length);
+    const [why, times] = [causes(trial, origin), timeline(trial)];
+    const body = [
+      heading(run, trial, neighbours),
+      trials(run.run_id, trial),
+      trial.verdict === "skipped" &&
+        notice("skipped", "Skipped", h("p.lines", trial.skip_reason ?? "No reason was given.")),
+      why && section(trial.verdict === "failed" ? "Why it failed" : "What it missed", why),
+      times && section("Timeline", times),
+      conversation(trial, shown, linked, origin),
+      trial.stop_reason && h("p.muted.about", `The simulated user stopped: ${trial.stop_reason}`),
+      unplaced.length > 0 &&
+        section("Assertions about the whole trial", h(".card.whole", checks(unplaced, origin, MOST_AT_THE_END))),
+      trial.extras.map((text) => section(text.label, h("pre.card.extra", text.text, cutNote(text, origin)))),
+    ];
+    return { title: trial.id, crumbs: [[run.run_id, link("run", { run: run.run_id })]], body, part: shown.page };
+  },
+};

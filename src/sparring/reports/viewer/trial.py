@@ -1,0 +1,117 @@
+"""One trial as the data of its page."""
+
+from textwrap import dedent
+from typing import Any
+from zlib import crc32
+
+from msgspec import Struct
+from msgspec.json import Encoder
+
+from sparring.core.results import AssertionResult, Result
+from sparring.core.values import shorten
+from sparring.reports.failures import assertion_lines, error_lines
+from sparring.reports.viewer.steps import Step, nested, steps_of
+from sparring.reports.viewer.texts import Text, Texts
+
+_LONGEST, _SHORTEST = 20_000, 300
+_ALL_STEPS = 2_000_000
+"""Characters, shared out among a trial's steps so that its page stays quick."""
+_COPIED = (
+    *("id", "trial", "verdict", "mode", "error_source", "skip_reason", "location", "description", "tags"),
+    *("seconds", "usage", "judge_usage", "simulator_usage"),
+)
+_JUDGED = ("question", "judge", "answer", "reason")
+"""A judge's metadata. The last two are in its message already."""
+_encode_sorted = Encoder(order="sorted").encode
+
+
+class Drawn(Struct, omit_defaults=True, gc=False):
+    """A step, with its times in seconds from the trial's start."""
+
+    kind: str
+    start: float
+    end: float
+    digest: int
+    """Equal for the same step of another trial."""
+    texts: list[Text]
+    depth: int = 0
+    title: str = ""
+    status: str = ""
+    note: str = ""
+
+
+def trial_view(result: Result, texts: Texts) -> dict[str, Any]:
+    steps, places = _steps(result)
+    limit = min(max(_ALL_STEPS // (len(steps) + len(result.assertions) + 1), _SHORTEST), _LONGEST)
+    by_tool: dict[str, list[int]] = {}
+    for index, (_, step) in enumerate(steps):
+        if step.kind == "tool":
+            by_tool.setdefault(step.title, []).append(index)
+    metadata = {key: value for key, value in result.metadata.items() if key != "stale"}
+    extras = {"Output and logs": "\n".join(result.logs), "Metadata": metadata}
+    return {
+        **{name: getattr(result, name) for name in _COPIED},
+        "error": texts.of("", result.error, _LONGEST) if error_lines(result) else None,
+        "traceback": texts.of("Traceback", result.traceback, _LONGEST) if result.traceback else None,
+        "stop_reason": result.metadata.get("stop_reason"),
+        "stale": result.metadata.get("stale") if result.error_source == "recording" else None,
+        "steps": [_drawn(depth, step, result.started_at, texts, limit) for depth, step in steps],
+        "assertions": [_assertion(one, _beside(one, places, by_tool), texts, limit) for one in result.assertions],
+        "extras": [texts.of(label, value, _LONGEST) for label, value in extras.items() if value],
+    }
+
+
+def _steps(result: Result) -> tuple[list[tuple[int, Step]], dict[tuple[str, int], int]]:
+    """Every session's steps in one list, and where in it each event is."""
+    steps: list[tuple[int, Step]] = []
+    places: dict[tuple[str, int], int] = {}
+    for number, session in enumerate(result.sessions, 1):
+        if len(result.sessions) > 1:
+            at = session.events[0].at if session.events else result.started_at
+            steps.append((0, Step("session", at, at, f"Session {number}", note=session.session_id)))
+        for depth, step in nested(steps_of(session)):
+            for event in step.events:
+                places[session.session_id, event] = len(steps)
+            steps.append((depth, step))
+    return steps, places
+
+
+def _drawn(depth: int, step: Step, origin: float, texts: Texts, limit: int) -> Drawn:
+    return Drawn(
+        step.kind,
+        round(step.start - origin, 6),
+        round(step.end - origin, 6),
+        crc32(_encode_sorted((step.kind, depth, step.title, step.status, step.values))),
+        [texts.of(label, value, limit) for label, value in step.values],
+        depth,
+        shorten(step.title),
+        step.status,
+        shorten(step.note),
+    )
+
+
+def _beside(assertion: AssertionResult, places: dict[tuple[str, int], int], by_tool: dict[str, list[int]]) -> list[int]:
+    """The steps that it is about. A miss that matched nothing goes beside the calls of the tools that it names."""
+    found = {places[session, event] for session, event in assertion.about if (session, event) in places}
+    if not found and not assertion.passed:
+        found = {index for tool in assertion.tools for index in by_tool.get(tool, ())}
+    return sorted(found)
+
+
+def _assertion(assertion: AssertionResult, steps: list[int], texts: Texts, limit: int) -> dict[str, Any]:
+    plain_pass = assertion.passed and assertion.severity == "gate" and assertion.score == 1 and not assertion.message
+    why = "" if plain_pass else dedent("\n".join(assertion_lines(assertion)[1:]))
+    soft = assertion.severity == "soft" and not (assertion.must_hold or assertion.errored)
+    by_judge = assertion.metadata.keys() >= set(_JUDGED)
+    judged = {key: shorten(str(assertion.metadata[key]), 1000) for key in _JUDGED[:2] if by_judge}
+    details = {key: value for key, value in assertion.metadata.items() if not (judged and key in _JUDGED)}
+    return {
+        **judged,
+        "name": shorten(assertion.name, 300),
+        "verdict": "passed" if assertion.passed else "scored" if soft else "failed",
+        "location": assertion.location,
+        "code": assertion.code and shorten(assertion.code, 1000),
+        "why": texts.of("", why, limit) if why else None,
+        "metadata": texts.of("Details", details, limit) if details else None,
+        "steps": steps,
+    }
