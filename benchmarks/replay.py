@@ -1,9 +1,11 @@
 """The CPU time and file size of a replay, beside vcrpy and cassetter with body matching on.
 
-    python benchmarks/replay.py [--calls 100] [--chunks 200] [--repeats 5]
+    python benchmarks/replay.py [--calls 100] [--chunks 200] [--repeats 9] [--only Sparring]
 
 One conversation of streamed calls goes through the openai SDK. The floor is that SDK reading the same bytes from a mock
-transport, in one buffer, which is its fastest way. Every replay loads its file anew, and Sparring's writes its events.
+transport: by chunk, as a provider sends them, and in one buffer, which is its fastest way. Every replay loads its file
+anew, and Sparring's also derives its events and prices each call. Imports are left out. Each figure is the best of the
+repeats, as other work on the machine only adds time.
 With SPARRING_TEST_DATA set, the sizes are also compared on the real streams there.
 """
 
@@ -14,7 +16,6 @@ import gc
 import json
 import os
 import random
-import statistics
 import tempfile
 import threading
 import time
@@ -140,25 +141,39 @@ def cpu_seconds(tool, work, expected):
     return seconds
 
 
-def time_replays(folder, talk, bodies, repeats):
-    def from_the_mock():
-        answers = iter(bodies)
-        return talk(
-            httpx2.MockTransport(lambda _: httpx2.Response(200, headers={"content-type": SSE}, content=next(answers)))
-        )
+class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, chunks):
+        self.chunks = chunks
 
-    expected = from_the_mock()
-    runs = {name: [] for name in ("floor", *TOOLS)}
+    def __iter__(self):
+        return iter(self.chunks)
+
+    async def __aiter__(self):
+        for chunk in self.chunks:
+            yield chunk
+
+
+def time_replays(folder, talk, bodies, repeats, only=None):
+    def from_the_mock(answers):
+        responses = (httpx2.Response(200, headers={"content-type": SSE}, stream=Chunks(one)) for one in answers)
+        return talk(httpx2.MockTransport(lambda _: next(responses)))
+
+    floors = {
+        "one buffer": partial(from_the_mock, [[body] for body in bodies]),
+        "by chunk": partial(from_the_mock, [[e + b"\n\n" for e in body.split(b"\n\n")[:-1]] for body in bodies]),
+    }
+    expected = floors["one buffer"]()
+    tools = {only: TOOLS[only]} if only else TOOLS
+    runs = {name: [] for name in (*floors, *tools)}
     for repeat in range(repeats):
-        runs["floor"].append(cpu_seconds(nullcontext, from_the_mock, expected))
-        for name, tool in TOOLS.items():
+        for name, floor in floors.items():
+            runs[name].append(cpu_seconds(nullcontext, floor, expected))
+        for name, tool in tools.items():
             if name != "vcrpy" or repeat == 0:  # it takes longer than all the rest together
                 runs[name].append(cpu_seconds(partial(tool, folder / name, record=False), talk, expected))
     for name, seconds in runs.items():
-        ratio = statistics.median(one / floor for one, floor in zip(seconds, runs["floor"], strict=False))
-        print(
-            f"  {name:<12}{statistics.median(seconds) * 1000 / len(bodies):8.2f} ms a call{ratio:7.2f} times the floor"
-        )
+        ratios = "".join(f"{min(seconds) / min(runs[floor]):7.2f} times {floor}" for floor in floors)
+        print(f"  {name:<12}{min(seconds) * 1000 / len(bodies):8.2f} ms a call{ratios}")
 
 
 def print_sizes(title, sizes):
@@ -186,8 +201,9 @@ def real_streams(folder, wire):
 
 def main():
     parser = argparse.ArgumentParser()
-    for name, default in (("--calls", 100), ("--chunks", 200), ("--repeats", 5)):
+    for name, default in (("--calls", 100), ("--chunks", 200), ("--repeats", 9)):
         parser.add_argument(name, type=int, default=default)
+    parser.add_argument("--only", choices=TOOLS, help="time this tool alone")
     options = parser.parse_args()
     bodies = [stream(number, options.chunks) for number in range(options.calls)]
     with tempfile.TemporaryDirectory() as name:
@@ -195,11 +211,10 @@ def main():
         with serving(lambda sent: (SSE, bodies[len(json.loads(sent)["messages"]) // 2])) as url:
             sizes = record_with_each(folder, partial(converse, url, options.calls))
         print(f"CPU time for {options.calls} calls of {options.chunks} chunks, sync client")
-        time_replays(folder, partial(converse, url, options.calls), bodies, options.repeats)
+        time_replays(folder, partial(converse, url, options.calls), bodies, options.repeats, options.only)
         print("\nThe same, async client")
-        time_replays(
-            folder, lambda *mock: asyncio.run(converse_async(url, options.calls, *mock)), bodies, options.repeats
-        )
+        talk = partial(converse_async, url, options.calls)
+        time_replays(folder, lambda *mock: asyncio.run(talk(*mock)), bodies, options.repeats, options.only)
         print_sizes("Size of that recording", sizes)
         if data := os.environ.get("SPARRING_TEST_DATA"):
             real_streams(folder / "real", Path(data) / "wire")

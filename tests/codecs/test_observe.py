@@ -4,6 +4,8 @@ import json
 import sys
 
 import pytest
+from genai_prices import Usage
+from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.json import decode, encode
@@ -295,6 +297,20 @@ def test_cost_follows_the_published_prices():
         0.1 * 2 + 0.01 * 5
     )
     assert cost("anything", cost=0.25) == 0.25
+
+
+@pytest.mark.parametrize("input", [9000, 200_000, 200_001, 900_000])
+def test_cost_is_what_genai_prices_gives_for_every_model_with_tiers_and_a_sample_of_the_rest(input):
+    listed = [(provider, model) for provider in get_snapshot().providers for model in provider.models]
+    counts = {"output_tokens": 70, "cache_read_tokens": 500, "cache_write_tokens": 300, "cache_write_1h_tokens": 200}
+    tiered = [pair for pair in listed if "Tier(" in repr(pair[1].prices)]
+    assert tiered
+    for provider, model in tiered + listed[::20]:
+        try:
+            wanted = float(model.calc_price(Usage(input_tokens=input, **counts), provider).total_price) or None
+        except ValueError:
+            wanted = None
+        assert prices._price(model, Tokens(input, 70, 0, 500, 300, 200)) == wanted, model.id
 
 
 def test_an_unknown_price_is_none(monkeypatch):

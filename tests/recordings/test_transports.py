@@ -268,9 +268,11 @@ def test_every_patch_is_gone_after_a_run(rig):
     assert state() == before
 
 
-def test_tasks_are_left_alone_in_a_run_without_recordings(rig):
-    plain = asyncio.BaseEventLoop.create_task
-    rig.run(talks(lambda message: asyncio.BaseEventLoop.create_task is plain, expect=True)).passed("live")
+def test_tasks_are_named_only_in_a_run_with_recordings(rig, monkeypatch):
+    installed, eval = [], talks(lambda message: rig.ask(message))
+    monkeypatch.setattr("sparring.traffic.hooks.branches.install", installed.append)
+    counts = [run(eval) and len(installed) for run in (rig.run, rig.record, rig.replay)]
+    assert counts == [0, 1, 2]
 
 
 def test_a_library_is_patched_when_the_agent_imports_it_and_never_imported_otherwise(tmp_path):

@@ -47,6 +47,7 @@ class _Session:
         """Reads only what follows the part shared with the last request, whose messages the events then share too."""
         items, last = request.history, self._last
         shared = shared_start(items, last.items) if last.format == request.codec.name else 0
+        items[:shared] = last.items[:shared]  # equal, and now identical, which whoever compares them next sees at once
         old = last.ends[shared - 1] if shared else 0
         messages, ends = last.messages[:old], last.ends[:shared]
         for item in items[shared:]:

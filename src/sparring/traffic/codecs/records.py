@@ -84,7 +84,7 @@ class ModelRequest(Struct, frozen=True, gc=False):
     model: str
     stream: bool
     body: Json
-    """As it was sent. Nothing may change it: events share its values."""
+    """As it was sent. Nothing may change what it says: events share its values."""
     path: str
     """With its query."""
     size: int

@@ -3,7 +3,7 @@
 import re
 import struct
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby, repeat
 
@@ -55,15 +55,17 @@ def pack(chunks: list[str]) -> list[str | Run]:
     return packed
 
 
-def unpack(packed: list[str | Run]) -> Iterator[str]:
+def unpack(packed: list[str | Run]) -> list[str]:
+    chunks = []
     for item in packed:
         if isinstance(item, str):
-            yield item
+            chunks.append(item)
         else:
             columns: list[Iterable[str]] = [repeat(item.around[0])]
             for values, after in zip(item.values, item.around[1:], strict=True):
                 columns += [values, repeat(after)]
-            yield from map("".join, zip(*columns, strict=False))
+            chunks += map("".join, zip(*columns, strict=False))
+    return chunks
 
 
 def check(encoding: Encoding, packed: list[str | Run]) -> None:

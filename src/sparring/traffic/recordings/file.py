@@ -86,7 +86,7 @@ def decode(text: bytes, path: str) -> Recording:
                 path,
                 None,
                 f"This recording is in format {version}, and this release of Sparring reads up to format {FORMAT}. "
-                "Upgrade with: pip install --upgrade sparring",
+                "Upgrade Sparring to read it.",
             )
         file = msgspec.json.decode(text, type=_File)
         datetime.fromisoformat(file.recorded_at).astimezone(UTC)

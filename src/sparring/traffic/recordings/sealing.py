@@ -98,7 +98,7 @@ def body_of(response: Answered, values: list[str]) -> bytes:
     pieces = chunks.unpack(response.chunks)
     if response.echoes:
         in_json = _is_json(response.headers.get("content-type", ""))
-        pieces = (restored(piece, values, in_json) for piece in pieces)
+        pieces = [restored(piece, values, in_json) for piece in pieces]
     return chunks.join(response.encoding, pieces)
 
 
