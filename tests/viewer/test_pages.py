@@ -107,6 +107,7 @@ def test_a_trial_is_a_conversation_with_its_assertions_beside_it(page, site):
     expect(page.locator(".step .request .badge")).to_have_text("Approved")
     expect(line(page, "lookup_order").locator(".check.passed summary")).to_have_text("called_tool(lookup_order)")
     expect(line(page, "refund").locator(".check.failed summary")).to_have_text("called_tool(refund)")
+    expect(page.locator(".check summary", has_text="judge")).to_contain_text("0.9")
     expect(page.get_by_text("It says that the money is on its way.")).to_be_visible()
 
     bar = page.locator(".timeline .span.tool").first

@@ -109,9 +109,10 @@ def _assertion(assertion: AssertionResult, steps: list[int], texts: Texts, limit
         **judged,
         "name": shorten(assertion.name, 300),
         "verdict": "passed" if assertion.passed else "scored" if soft else "failed",
+        "score": f"{assertion.score:.3g}" if assertion.severity == "soft" and assertion.score is not None else None,
         "location": assertion.location,
         "code": assertion.code and shorten(assertion.code, 1000),
-        "why": texts.of("", why, limit) if why else None,
+        "why": texts.of("", why, limit if assertion.passed else _LONGEST) if why else None,
         "metadata": texts.of("Details", details, limit) if details else None,
         "steps": steps,
     }

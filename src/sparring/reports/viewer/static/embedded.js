@@ -95,5 +95,5 @@ export const embedded = {
     );
   },
 
-  conclusion: () => report.gate,
+  conclusion: () => report.gate ?? { verdict: "not tested", lines: [], failures: [] },
 };
