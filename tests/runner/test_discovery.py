@@ -1,10 +1,7 @@
-import os
-
 import pytest
 
 import sparring
 from sparring.core.secrets import environment_secrets
-from sparring.runner.project import loaded_env
 
 ONE = "import sparring\n@sparring.eval(tags='slow')\ndef one(t): assert t\n"
 ROWS = "import sparring\nrows = iter('abc')\n" + "@sparring.eval(cases=rows)\ndef {}(t, row): assert row\n" * 2
@@ -55,8 +52,8 @@ def test_an_excluded_tag_may_belong_to_a_file_that_was_not_selected(project):
 
 def test_an_env_file_that_powershell_wrote(project):
     (project.root / ".env").write_text("SHOP_CITY=Lyon\r\n", encoding="utf-16")
-    with loaded_env(project.root, None):
-        assert os.environ["SHOP_CITY"] == "Lyon"
+    with pytest.raises(sparring.UsageError, match=r"Save it as UTF-8\.$"):
+        ids(project, {"a": ONE})
 
 
 def test_variables_are_known_for_secrets_by_their_names():

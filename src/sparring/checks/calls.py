@@ -1,7 +1,6 @@
 """Assertions about tool calls and subagent calls."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from msgspec import UNSET
@@ -15,7 +14,6 @@ from sparring.core.facts import Facts
 from sparring.core.records import ToolCall
 from sparring.core.values import preview, shorten
 
-_ORIGIN = attrgetter("session_id", "event_index")
 _LISTED = 8
 POINTED_AT = 100
 """The most events that an assertion points at, so that one on each turn of a long session stays small."""
@@ -63,7 +61,7 @@ def listing(names: Sequence[str]) -> str:
 
 
 def about(calls: Sequence[ToolCall]) -> list[tuple[str, int]]:
-    return list(map(_ORIGIN, calls[-POINTED_AT:]))
+    return [(call.session_id, call.event_index) for call in calls[-POINTED_AT:]]
 
 
 def near_miss(step: Call, calls: Sequence[ToolCall], default_status: str | None) -> tuple[str, list[ToolCall]]:

@@ -16,6 +16,7 @@ from sparring.core.values import as_text, copied, key_text, preview, safe_repr, 
 
 Count = int | Callable[[int], object] | None
 _SCALARS = (str, int, float, bool, type(None))
+_MAPPINGS = (dict, Mapping)  # asking an abstract class is slow
 
 
 class Difference(Struct, gc=False):
@@ -35,6 +36,9 @@ class Difference(Struct, gc=False):
         if self.kind == "length":
             return f"{place} has {len(self.seen)} items, not {len(self.wanted)}"
         seen, wanted = preview(self.seen), show(self.wanted)
+        if callable(self.wanted) and hasattr(self.wanted, "severity"):  # an `expect` value, which can say why
+            why = as_score(self.wanted.score(self.seen)).message
+            return f"{place} doesn't match {shorten(wanted, 40)}" + (f": {'; '.join(why.splitlines())}" if why else "")
         if isinstance(self.wanted, re.Pattern) or callable(self.wanted) or get_origin(self.wanted):
             return f"{place} is {seen}, which doesn't match {wanted}"
         if seen == wanted and type(self.seen) is type(self.wanted):
@@ -47,10 +51,10 @@ class Difference(Struct, gc=False):
 def difference(wanted: Any, seen: Any, *, exact: bool = False) -> Difference | None:
     """None if `seen` matches. With `exact`, `wanted` is a plain value, and dicts too must match wholly."""
     if type(wanted) in _SCALARS:
-        same = (isinstance(wanted, bool) == isinstance(seen, bool) and wanted == seen) or (
+        same = ((type(wanted) is bool) == (type(seen) is bool) and wanted == seen) or (
             not exact and type(seen) is str and snapshot(wanted) == seen
         )
-    elif isinstance(wanted, Mapping) and isinstance(seen, Mapping):
+    elif isinstance(wanted, _MAPPINGS) and isinstance(seen, _MAPPINGS):
         return _in_mapping(wanted, seen, exact)
     elif isinstance(wanted, list | tuple) and isinstance(seen, list | tuple):
         return _in_list(wanted, seen, exact)
@@ -69,7 +73,7 @@ def difference(wanted: Any, seen: Any, *, exact: bool = False) -> Difference | N
 
 def _in_mapping(wanted: Mapping[Any, Any], seen: Mapping[Any, Any], exact: bool) -> Difference | None:
     for key, item in wanted.items():
-        name = key if exact else key_text(key)
+        name = key if exact or key in seen else key_text(key)
         found = difference(item, seen[name], exact=exact) if name in seen else Difference("missing", item, None)
         if found:
             found.path = (str(name), *found.path)
@@ -153,12 +157,12 @@ def text_has(text: str, wanted: str | re.Pattern[str], ignore_case: bool) -> boo
 
 def checked_text(wanted: Any) -> str | re.Pattern[str]:
     """What a text check looks for. A number stands for its digits."""
+    if (isinstance(wanted, str) and wanted) or isinstance(wanted, re.Pattern):
+        return wanted
     if type(wanted) in (int, float):
         return str(wanted)
-    if not isinstance(wanted, str | re.Pattern) or wanted == "":
-        problem = "is in every text" if wanted == "" else "is neither"
-        raise UsageError(f"A text check looks for text or a compiled regex, and {show(wanted)} {problem}.")
-    return wanted
+    problem = "is in every text" if wanted == "" else "is neither"
+    raise UsageError(f"A text check looks for text or a compiled regex, and {show(wanted)} {problem}.")
 
 
 def checked_count(count: Count) -> Count:

@@ -74,8 +74,9 @@ def cancelled(facts: Facts) -> Score:
 def message_includes(facts: Facts, wanted: str | re.Pattern[str], ignore_case: bool) -> Score:
     """It points at the latest message that holds the text, or else at the last one."""
     events, about = facts.events, None
-    for at in range(len(events) - 1, -1, -1):
-        event = events[at]
+    at = len(events)
+    for event in reversed(events):
+        at -= 1
         if event.type == "message" and event.owner is None:
             if text_has(event.data["text"], wanted, ignore_case):
                 about = [facts.origin(at)]

@@ -23,7 +23,7 @@ class Calls(Struct, Generic[_Call], gc=False):
     all: list[_Call]
     _by_id: dict[str, list[int]] = {}
     _turn_start: int = 0
-    _carried: tuple[int, ...] = ()
+    _carried: list[int] = []
 
     def add(self, call: _Call) -> None:
         self._by_id.setdefault(call.call_id, []).append(len(self.all))
@@ -58,34 +58,43 @@ class Calls(Struct, Generic[_Call], gc=False):
             inferred=inferred,
             settled_turn_index=event.turn_index,
         )
-        if index < self._turn_start and index not in self._carried:
-            self._carried += (index,)
+        if index < self._turn_start:
+            self._carried.append(index)
 
     def start_turn(self) -> None:
-        self._turn_start, self._carried = len(self.all), ()
+        self._turn_start, self._carried = len(self.all), []
 
     def of_turn(self) -> list[_Call]:
         """Those requested in the latest turn, after those that an earlier turn requested and this one settled."""
         requested = self.all[self._turn_start :]
-        return [self.all[index] for index in sorted(self._carried)] + requested if self._carried else requested
+        return [*map(self.all.__getitem__, sorted(set(self._carried))), *requested] if self._carried else requested
 
 
 class Ledger:
     """One session's events and facts."""
 
-    __slots__ = ("_requests_before_turn", "facts", "session_id", "subagents", "tools", "trace_ids")
+    __slots__ = (
+        "_requests_before_turn",
+        "facts",
+        "message_count",
+        "reasoning_count",
+        "session_id",
+        "subagents",
+        "tools",
+        "trace_ids",
+    )
 
     def __init__(self, session_id: str, observes: frozenset[Capability]) -> None:
         self.session_id = session_id
-        self.facts = Facts(observes)
-        self.tools = Calls(self.facts.tool_calls)
-        self.subagents = Calls(self.facts.subagent_calls)
+        self.facts = facts = Facts(observes)
+        self.tools = Calls(facts.tool_calls)
+        self.subagents = Calls(facts.subagent_calls)
         self.trace_ids: list[str] = []
-        self._requests_before_turn = 0
+        self._requests_before_turn = self.message_count = self.reasoning_count = 0
 
     def add(self, event: Event) -> None:
-        if apply := _APPLY.get(event.type):
-            apply(self, event)
+        if event.type in _APPLY:
+            _APPLY[event.type](self, event)
         self.facts.events.append(event)
 
     def latest_turn(self) -> Facts:
@@ -97,7 +106,7 @@ class Ledger:
             facts.events[turn.event_index :],
             [turn],
             self.tools.of_turn(),
-            self.subagents.of_turn(),
+            self.subagents.of_turn() if facts.subagent_calls else [],
             facts.input_requests[self._requests_before_turn :],
             facts.pending_input_requests.copy(),
             facts.watched,
@@ -125,8 +134,9 @@ class Ledger:
         facts.turns.append(
             TurnRecord(len(facts.turns), self.session_id, len(facts.events), event.at, event.data.get("input"))
         )
-        self.tools.start_turn()
-        self.subagents.start_turn()
+        if facts.tool_calls or facts.subagent_calls:
+            self.tools.start_turn()
+            self.subagents.start_turn()
         self._requests_before_turn = len(facts.input_requests)
 
     def _turn_settled(self, event: Event) -> None:
@@ -136,9 +146,14 @@ class Ledger:
             turn.failure = convert(data["error"], Failure)
 
     def _message(self, event: Event) -> None:
-        turns = self.facts.turns
-        if event.owner is None and turns and turns[-1].status == "running":
-            turns[-1].message = event.data["text"]
+        if event.owner is None:
+            self.message_count += 1
+            turns = self.facts.turns
+            if turns and turns[-1].status == "running":
+                turns[-1].message = event.data["text"]
+
+    def _reasoning(self, event: Event) -> None:
+        self.reasoning_count += 1
 
     def _tool_requested(self, event: Event) -> None:
         self.tools.add(self._call(ToolCall, event))
@@ -159,7 +174,10 @@ class Ledger:
 
     def _input_resolved(self, event: Event) -> None:
         pending = self.facts.pending_input_requests
-        pending[:] = [request for request in pending if request.request_id != event.data["request_id"]]
+        for index, request in enumerate(pending):
+            if request.request_id == event.data["request_id"]:
+                del pending[index]
+                break
 
     def _model_call(self, event: Event) -> None:
         self.facts.observes |= SEEN_IN_TRAFFIC
@@ -184,6 +202,7 @@ _APPLY: dict[str, Callable[[Ledger, Event], None]] = {
     "turn.started": Ledger._turn_started,
     "turn.settled": Ledger._turn_settled,
     "message": Ledger._message,
+    "reasoning": Ledger._reasoning,
     "tool.requested": Ledger._tool_requested,
     "tool.settled": Ledger._tool_settled,
     "subagent.started": Ledger._subagent_started,

@@ -23,7 +23,7 @@ class SessionLog(Ledger):
     __slots__ = ("_sightings", "left_parked", "lock", "watchers")
 
     def __init__(self, session_id: str, observes: frozenset[Capability]) -> None:
-        super().__init__(session_id, observes)
+        Ledger.__init__(self, session_id, observes)
         self.watchers: tuple[Callable[[], None], ...] = ()
         """Called after each event, on the thread that wrote it."""
         self.left_parked = False
@@ -45,7 +45,7 @@ class SessionLog(Ledger):
     def turn_started(self, input: Any, **details: Any) -> None:
         if input is not None and self.facts.turns:
             self._sightings = Sightings()
-        self._write("turn.started", {"input": snapshot(input), **(snapshot(details) if details else details)})
+        self._write("turn.started", snapshot({"input": input, **details}) if details else {"input": snapshot(input)})
 
     def turn_settled(self, status: TurnStatus, data: Any = None, failure: Failure | None = None) -> Facts:
         """Ends the turn, and returns its facts."""

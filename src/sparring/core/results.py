@@ -63,9 +63,9 @@ class SessionResult(Struct, gc=False):
             facts.events.copy(),
             facts.subagent_calls.copy(),
             facts.input_requests.copy(),
-            facts.parked,
-            len(facts.messages),
-            facts.reasoning_count,
+            bool(facts.pending_input_requests),
+            ledger.message_count,
+            ledger.reasoning_count,
             facts.failure_code,
             ledger.trace_ids,
         )

@@ -5,7 +5,7 @@ import importlib
 import linecache
 import sys
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from sparring.core.values import clean
 
@@ -25,6 +25,8 @@ class Locations:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._spelt: dict[tuple[str, int], str | None] = {}
+        self._calls: dict[tuple[int, int], tuple[str | None, CodeType]] = {}
+        """By instruction, as a frame's line is slow to work out. Holding the code keeps its id from being reused."""
 
     def at(self, filename: str, line: int) -> str | None:
         try:
@@ -40,9 +42,14 @@ class Locations:
     def caller(self, skip: int) -> str | None:
         """The nearest line outside Sparring, after `skip` frames that are known to be inside it."""
         frame: FrameType | None = sys._getframe(skip + 1)
-        while frame and (filename := frame.f_code.co_filename).startswith(_PACKAGE):
+        while frame:
+            code = frame.f_code
+            if known := self._calls.get(call := (id(code), frame.f_lasti)):
+                return known[0]
+            if not code.co_filename.startswith(_PACKAGE):
+                return self._calls.setdefault(call, (self.at(code.co_filename, frame.f_lineno), code))[0]
             frame = frame.f_back
-        return frame and self.at(filename, frame.f_lineno)
+        return None
 
     def code(self, location: str) -> str:
         """The statement that starts at `location`, on one line."""

@@ -20,7 +20,7 @@ def clean(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
-def snapshot(value: Any, _parents: tuple[object, ...] = ()) -> Any:
+def snapshot(value: Any, _parents: tuple[int, ...] = ()) -> Any:
     """A deep copy made only of JSON's types. It never raises: what has no JSON form becomes its `repr`."""
     kind = type(value)
     if kind is str:
@@ -31,17 +31,16 @@ def snapshot(value: Any, _parents: tuple[object, ...] = ()) -> Any:
         return value if value.bit_length() < _WIDEST_INT_BITS else hex(value)
     if kind is float:
         return value if math.isfinite(value) else "NaN" if math.isnan(value) else f"{'-' * (value < 0)}Infinity"
-    for parent in _parents:
-        if parent is value:
-            return "<circular reference>"
+    if id(value) in _parents:
+        return "<circular reference>"
     if len(_parents) >= MAX_DEPTH:
         return f"<nested more than {MAX_DEPTH} deep>"
-    parents = (*_parents, value)
+    parents = _parents + (id(value),)  # noqa: RUF005  (unpacking goes by way of a list)
     try:
         if kind is dict:
             copy = {}
             for key, item in value.items():  # a comprehension would make every call, even for text, build a cell
-                copy[key_text(key)] = snapshot(item, parents)
+                copy[key if type(key) is str and key.isascii() else key_text(key)] = snapshot(item, parents)
             return copy
         if kind is list or kind is tuple:
             return list(map(snapshot, value, repeat(parents)))
@@ -65,7 +64,7 @@ def copied(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
 
 def key_text(key: Any) -> str:
     """A dict key as the log spells it."""
-    return key if type(key) is str and key.isascii() else as_text(snapshot(key))
+    return as_text(snapshot(key))
 
 
 def _simpler(value: Any) -> Any:

@@ -7,17 +7,20 @@ from sparring.core.results import AssertionResult, EvalResult, Result, Verdict
 
 def grade(assertion: AssertionResult) -> None:
     """Compares a score with its threshold, once nothing can change either."""
-    if assertion.threshold is None and assertion.severity == "gate":
-        assertion.threshold = 1.0
-    assertion.passed = assertion.score is not None and assertion.score >= (assertion.threshold or 0.0)
+    score, threshold = assertion.score, assertion.threshold
+    if threshold is None and assertion.severity == "gate":
+        threshold = assertion.threshold = 1.0
+    assertion.passed = score is not None and score >= (threshold or 0.0)
 
 
 def trial_verdict(assertions: Sequence[AssertionResult], errored: bool, skipped: bool) -> Verdict:
     verdict: Verdict = "skipped" if skipped else "passed"
     for assertion in assertions:
-        if assertion.errored or (not assertion.passed and (assertion.severity == "gate" or assertion.must_hold)):
+        if assertion.passed and not assertion.errored:
+            continue
+        if assertion.errored or assertion.severity == "gate" or assertion.must_hold:
             return "failed"
-        if not assertion.passed and not skipped:
+        if not skipped:
             verdict = "scored"
     return "failed" if errored else verdict
 

@@ -11,11 +11,10 @@ from sparring.checks.matchers import Count, checked_count, checked_text, pinned,
 from sparring.checks.score import Score
 from sparring.checks.steps import Call, call, checked_name, refuse_unordered
 from sparring.checks.trajectory import Order, checked_order, checked_steps, trajectory
-from sparring.core.errors import TrialError, UsageError
+from sparring.core.errors import UsageError
 from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.records import CallStatus
-from sparring.core.results import AssertionResult
 from sparring.core.values import shorten, snapshot
 from sparring.evals.handle import Handle
 from sparring.evals.trial import Check, Trial
@@ -24,14 +23,17 @@ from sparring.evals.trial import Check, Trial
 class Assertions:
     __slots__ = ()
     _trial: Trial
+    _facts: Facts | None
+    """None on `t`, whose facts are known only at the end."""
 
-    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
+    def _record(self, name: str, check: Check, args: tuple[Any, ...] = (), tools: Sequence[str] = ()) -> Handle:
         """Scores `check(facts, *args)` on this scope's facts, now or at the end."""
-        raise NotImplementedError
-
-    def _record(self, name: str, check: Check, *args: Any, tools: Sequence[str] = ()) -> Handle:
-        result = self._trial.open(name, "gate", None, tools)
-        self._apply(result, check, args)
+        trial = self._trial
+        result = trial.open(name, "gate", None, tools, 2)
+        if self._facts is None:
+            trial.at_end.append((result, check, args))
+        else:
+            trial.apply(result, check, self._facts, args)
         return Handle(result)
 
     def _loosened(self, strict: Any, live: Any) -> Any:
@@ -47,7 +49,7 @@ class Assertions:
 
     def failed(self, code: Any = UNSET) -> Handle:
         """A turn failed, which then doesn't fail the eval. `code` is a matcher for its failure code."""
-        return self._record("failed", _expected_failure, self._trial.excused, pinned(code))
+        return self._record("failed", _expected_failure, (self._trial.excused, pinned(code)))
 
     def cancelled(self) -> Handle:
         return self._record("cancelled", turns.cancelled)
@@ -56,7 +58,7 @@ class Assertions:
         """The agent's messages, joined by newlines, hold the text or match the regex."""
         wanted = checked_text(text)
         name = shorten(wanted, 60) if isinstance(wanted, str) else show(wanted)
-        return self._record(f"message_includes({name})", turns.message_includes, wanted, ignore_case)
+        return self._record(f"message_includes({name})", turns.message_includes, (wanted, ignore_case))
 
     def called_tool(
         self,
@@ -72,26 +74,25 @@ class Assertions:
         """Counts completed calls, unless given `status`. Without `count`, there must be at least one."""
         step, count = call(name, input, output=output, status=status), checked_count(count)
         if live_count is None:
-            return self._record(f"called_tool({name})", calls.called_tool, step, count, subagent, tools=(name,))
-        live_count = checked_count(live_count)
+            return self._record(f"called_tool({name})", calls.called_tool, (step, count, subagent), (name,))
+        args = (step, count, checked_count(live_count), subagent)
+        return self._record(f"called_tool({name})", self._called_loosely, args, (name,))
 
-        def check(facts: Facts) -> Score:
-            return calls.called_tool(facts, step, self._loosened(count, live_count), subagent)
-
-        return self._record(f"called_tool({name})", check, tools=(name,))
+    def _called_loosely(self, facts: Facts, step: Call, count: Count, live: Count, subagent: str | None) -> Score:
+        return calls.called_tool(facts, step, self._loosened(count, live), subagent)
 
     def not_called_tool(
         self, name: str, *, input: Any = UNSET, status: CallStatus | None = None, subagent: str | None = None
     ) -> Handle:
         """Misses on any request, a subagent's too. With `status="completed"` it means that the tool never ran."""
         step = call(name, input, status=status)
-        return self._record(f"not_called_tool({name})", calls.not_called_tool, step, subagent, tools=(name,))
+        return self._record(f"not_called_tool({name})", calls.not_called_tool, (step, subagent), (name,))
 
     def loaded_skill(
         self, name: str, *, output: Any = UNSET, status: CallStatus | None = None, count: Count = None
     ) -> Handle:
         step = calls.skill_step(checked_name(name), output, status)
-        return self._record(f"loaded_skill({name})", calls.called_tool, step, checked_count(count))
+        return self._record(f"loaded_skill({name})", calls.called_tool, (step, checked_count(count)))
 
     def tool_order(self, names: Iterable[str], *, live_order: Order | None = None) -> Handle:
         """The names are a subsequence of the requests, whatever became of those."""
@@ -127,7 +128,7 @@ class Assertions:
         return self._record(f"{kind}({calls.listing(names)})", check, tools=list(dict.fromkeys(names)))
 
     def used_no_tools(self) -> Handle:
-        return self._record("used_no_tools", calls.max_tool_calls, 0)
+        return self._record("used_no_tools", calls.max_tool_calls, (0,))
 
     def max_tool_calls(self, limit: int) -> Handle:
         """Counts requests of any status, a subagent's too."""
@@ -143,7 +144,7 @@ class Assertions:
         count: Count = None,
     ) -> Handle:
         step = call(name, input, output=output, status=status)
-        return self._record(f"called_subagent({name})", calls.called_subagent, step, checked_count(count))
+        return self._record(f"called_subagent({name})", calls.called_subagent, (step, checked_count(count)))
 
     def no_failed_actions(self) -> Handle:
         """No tool or subagent call failed. A denied call isn't a failed one."""
@@ -159,12 +160,12 @@ class Assertions:
         return self._record(f"event({type})", check)
 
     def not_event(self, type: str, *, data: Any = UNSET) -> Handle:
-        return self._record(f"not_event({type})", events.event, events.event_step(type, data, 0))
+        return self._record(f"not_event({type})", events.event, (events.event_step(type, data, 0),))
 
     def event_order(self, steps: Iterable[str | Mapping[str, Any]]) -> Handle:
         """The steps are a subsequence of the events. Each is a type, or a dict of `type`, `data` and `count`."""
         checked = events.checked_event_steps(steps)
-        return self._record(f"event_order({calls.listing([s.type for s in checked])})", events.event_order, checked)
+        return self._record(f"event_order({calls.listing([s.type for s in checked])})", events.event_order, (checked,))
 
     def events_satisfy(
         self, label: str | Callable[[list[Event]], object], fn: Callable[[list[Event]], object] | str | None = None
@@ -173,7 +174,7 @@ class Assertions:
         name, predicate = (fn, label) if callable(label) else (label, fn)
         if not callable(predicate):
             raise UsageError('`events_satisfy` takes a label and a function, such as ("short", lambda events: …).')
-        return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, pinned(predicate))
+        return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, (pinned(predicate),))
 
     def max_tokens(self, limit: int) -> Handle:
         """The agent's input and output tokens together."""
@@ -190,34 +191,22 @@ class Assertions:
     def _at_most(self, name: str, check: Check, limit: float) -> Handle:
         if type(limit) not in (int, float) or not limit >= 0:
             raise UsageError(f"`{name}` takes a number from 0, not {limit!r}.")
-        return self._record(f"{name}({limit})", check, limit)
+        return self._record(f"{name}({limit})", check, (limit,))
 
 
 class OutputAssertions(Assertions):
     """A session's and a turn's, which see their events as they stand at the call."""
 
     __slots__ = ()
-
-    @property
-    def _facts(self) -> Facts:
-        raise NotImplementedError
-
-    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
-        self._trial.evaluate(result, after_a_turn, check, self._facts, args)
+    _facts: Facts
 
     def output_equals(self, value: Any, *, ignore_case: bool = False) -> Handle:
         """The last turn's structured data, or else its message, is wholly equal to `value`."""
-        return self._record("output_equals", _output, expect.equals(snapshot(value), ignore_case=ignore_case))
+        return self._record("output_equals", _output, (expect.equals(snapshot(value), ignore_case=ignore_case),))
 
     def output_matches(self, schema: Any) -> Handle:
         """The last turn's output is valid for a type, a pydantic model or a JSON Schema."""
-        return self._record("output_matches", _output, expect.matches(schema))
-
-
-def after_a_turn(check: Check, facts: Facts, args: tuple[Any, ...]) -> Score:
-    if not facts.turns and check is not turns.succeeded:
-        raise TrialError("eval", "Nothing was sent to the agent, so there is nothing to check.")
-    return check(facts, *args)
+        return self._record("output_matches", _output, (expect.matches(schema),))
 
 
 def _expected_failure(facts: Facts, excused: list[Any], code: Any) -> Score:

@@ -22,7 +22,7 @@ from sparring.evals.handle import Handle
 from sparring.evals.judged import Judged
 from sparring.evals.session import Session, TurnOptions, need_target
 from sparring.evals.target_view import TargetView
-from sparring.evals.trial import Check, Stop, Trial, spoil
+from sparring.evals.trial import Stop, Trial, spoil
 from sparring.evals.turn import Turn
 from sparring.targets.marked_tools import protect
 
@@ -33,10 +33,7 @@ class EvalContext(Assertions, Judged):
     """Its assertions see all of the eval's sessions as they stand at the end."""
 
     def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-
-    def _apply(self, result: AssertionResult, check: Check, args: tuple[Any, ...]) -> None:
-        self._trial.at_end.append((result, check, args))
+        self._trial, self._facts = trial, None
 
     @property
     def id(self) -> str:
@@ -111,7 +108,7 @@ class EvalContext(Assertions, Judged):
         if severity not in ("gate", "soft"):
             raise UsageError(f'A severity is "gate" or "soft", not {severity!r}.')
         name = str(getattr(expectation, "name", type(expectation).__name__))
-        return self._trial.open(name, severity, None if threshold is None else checked_threshold(threshold))
+        return self._trial.open(name, severity, None if threshold is None else checked_threshold(threshold), (), 2)
 
     def _score(self, result: AssertionResult, scorer: Callable[..., Any], *args: Any) -> asyncio.Task[None] | None:
         try:

@@ -48,16 +48,16 @@ def need_target(trial: Trial) -> Target:
 class Session(OutputAssertions):
     """Turns queue: one that is sent while another runs starts when that one has settled."""
 
-    __slots__ = ("_agent", "_capabilities", "_last", "_lock", "_log", "_options", "_tasks", "_trial")
+    __slots__ = ("_agent", "_capabilities", "_facts", "_last", "_lock", "_log", "_options", "_tasks", "_trial")
 
     def __init__(
         self, trial: Trial, options: TurnOptions, attach: Callable[[SessionLog], AgentSession] | None = None
     ) -> None:
         target = need_target(trial)
         self._trial, self._capabilities = trial, target.capabilities
-        self._options = self._checked(options)
-        # AgentCore wants at least 33 characters.
-        self._log = log = SessionLog(f"session-{os.urandom(14).hex()}", target.capabilities)
+        self._options = options and self._checked(options)
+        self._log = log = SessionLog(next(trial.settings.session_ids), target.capabilities)
+        self._facts = log.facts
         log.session_started(target.kind)
         self._agent = attach(log) if attach else target.open(log, trial.state.stubs)
         self._lock = asyncio.Lock()
@@ -73,10 +73,6 @@ class Session(OutputAssertions):
         """Opening a session waits for nothing, so `t.session()` works with or without `await`."""
         yield from ()
         return self
-
-    @property
-    def _facts(self) -> Facts:
-        return self._log.facts
 
     @property
     def session_id(self) -> str:
@@ -146,14 +142,14 @@ class Session(OutputAssertions):
         wanted = {"tool": tool, "input": input, "prompt": prompt, "kind": kind, "options": options}
         tools = (tool,) if isinstance(tool, str) else ()
         name = f"require_input_request({tool})" if tools else "require_input_request"
-        if not self._record(name, one_request, wanted, tools=tools)._result.score:
+        if not self._record(name, one_request, (wanted,), tools)._result.score:
             raise Stop
         return matching_requests(self._facts, wanted)[0]
 
     def cancel(self) -> Coroutine[Any, Any, Turn | None]:
         """Cancels the running turn, or drops the requests on which the session is parked. Gives that turn."""
         self._need("cancel")
-        return self._must_await(self._cancel)
+        return self._must_await(self._cancel, None)
 
     def _need(self, capability: Capability) -> None:
         if capability not in self._capabilities:
@@ -187,15 +183,15 @@ class Session(OutputAssertions):
         headers = {**(self._options.get("headers") or {}), **(options.get("headers") or {})}
         return TurnRequest(input, answers, as_tuple(merged.get("files")), merged.get("output_schema"), headers or None)
 
-    def _must_await(self, step: Callable[..., Awaitable[_T]], *args: Any) -> Coroutine[Any, Any, _T]:
+    def _must_await(self, step: Callable[[Any], Awaitable[_T]], request: TurnRequest | None) -> Coroutine[Any, Any, _T]:
         self._trial.unawaited += 1
-        return self._awaited(step, args)
+        return self._awaited(step, request)
 
-    async def _awaited(self, step: Callable[..., Awaitable[_T]], args: tuple[Any, ...]) -> _T:
+    async def _awaited(self, step: Callable[[Any], Awaitable[_T]], request: TurnRequest | None) -> _T:
         self._trial.unawaited -= 1
         if self._trial.closed:
             raise TrialError("eval", "The eval's body has ended, so it can't talk to the agent any more.")
-        return await step(*args)
+        return await step(request)
 
     async def _start(self, request: TurnRequest) -> LiveTurn:
         begun = asyncio.get_running_loop().create_future()
@@ -205,7 +201,8 @@ class Session(OutputAssertions):
 
     async def _play(self, request: TurnRequest, begun: asyncio.Future[int] | None = None) -> Turn:
         log = self._log
-        async with self._lock:
+        await self._lock.acquire()
+        try:
             if begun and not begun.done():
                 begun.set_result(len(log.facts.events))
             if request.files:
@@ -231,6 +228,8 @@ class Session(OutputAssertions):
             if settled.failure or settled.cancelled:
                 status = "failed" if settled.failure else "cancelled"
             self._last = log.turn_settled(status, settled.data, settled.failure)
+        finally:
+            self._lock.release()
         return Turn(self, self._last)
 
     async def _cut_short(self) -> None:
@@ -242,7 +241,7 @@ class Session(OutputAssertions):
             self._log.turn_settled("cancelled")
             await self._agent.cancel()
 
-    async def _cancel(self) -> Turn | None:
+    async def _cancel(self, _: None) -> Turn | None:
         if self._lock.locked():
             await self._as_agent(self._agent.cancel)
             async with self._lock:
@@ -278,6 +277,5 @@ class Session(OutputAssertions):
         finally:
             for task in self._tasks:
                 task.cancel()
-            self._log.left_parked = self._facts.parked
-            self._tasks = ()
+            self._log.left_parked, self._tasks = bool(self._facts.pending_input_requests), ()
             await self._as_agent(self._agent.close)

@@ -1,13 +1,16 @@
 """One trial of one eval: the sessions, assertions and errors that `t`, its sessions and its turns share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from sparring.checks.score import Score, as_score
+from sparring.checks.turns import succeeded
 from sparring.core.ambient import TrialState
 from sparring.core.errors import ErrorSource, Skip, TrialError, describe
 from sparring.core.facts import Facts, join
@@ -34,6 +37,11 @@ class Stop(BaseException):
     """Ends the body after a missed `require`, which has already recorded why."""
 
 
+def _session_ids() -> Iterator[str]:
+    """Unique across runs and workers. AgentCore wants at least 33 characters."""
+    return map(f"session-%06x{os.urandom(11).hex()}".__mod__, count())
+
+
 class Settings(Struct):
     """What is the same for every trial of a run."""
 
@@ -43,6 +51,7 @@ class Settings(Struct):
     judge: Any = None
     """The flag's, which beats the eval's and the config's."""
     context: Any = None
+    session_ids: Iterator[str] = field(default_factory=_session_ids)
 
 
 class Problem(Struct, frozen=True, gc=False):
@@ -82,17 +91,31 @@ class Trial(Struct, eq=False):
         self.logs.append(log)
 
     def open(
-        self, name: str, severity: Severity = "gate", threshold: float | None = None, tools: Sequence[str] = ()
+        self,
+        name: str,
+        severity: Severity = "gate",
+        threshold: float | None = None,
+        tools: Sequence[str] = (),
+        depth: int = 1,
     ) -> AssertionResult:
-        """A result with no score yet, placed at the eval's own line."""
-        result = AssertionResult(clean(name), None, severity, threshold, tools=tools)
-        result.location = self.settings.locations.caller(2)
+        """A result with no score yet, placed at the eval's own line, which is at least `depth` callers away."""
+        location = self.settings.locations.caller(depth + 1)
+        result = AssertionResult(clean(name), None, severity, threshold, location=location, tools=tools)
         self.assertions.append(result)
         return result
 
     def evaluate(self, result: AssertionResult, check: Check, *args: Any) -> None:
         try:
             _fill(result, check(*args))
+        except (Exception, SystemExit) as error:
+            spoil(result, error, "eval")
+
+    def apply(self, result: AssertionResult, check: Check, facts: Facts, args: tuple[Any, ...]) -> None:
+        """Scores `check(facts, *args)`, if there was a turn for it to be about."""
+        try:
+            if not facts.turns and check is not succeeded:
+                raise TrialError("eval", "Nothing was sent to the agent, so there is nothing to check.")
+            _fill(result, check(facts, *args))
         except (Exception, SystemExit) as error:
             spoil(result, error, "eval")
 

@@ -13,7 +13,7 @@ from sparring.core.errors import TrialError
 from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.records import CallStatus, Failure, InputRequest, SubagentCall, ToolCall, TurnStatus, Usage
-from sparring.evals.assertions import OutputAssertions, after_a_turn
+from sparring.evals.assertions import OutputAssertions
 from sparring.evals.trial import Stop
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ class Turn(OutputAssertions):
     """One `send` or `respond`, up to where the agent finished or parked."""
 
     __slots__ = ("_facts", "_trial", "session")
-    _facts: Facts
 
     def __init__(self, session: "Session", facts: Facts) -> None:
         self.session = session
@@ -85,9 +84,7 @@ class Turn(OutputAssertions):
     ) -> ToolCall:
         """The one call that matches, a completed one unless `status` is given. Otherwise the body stops."""
         step = call(name, input, output=output, status=status)
-        result = self._trial.open(f"require_tool_call({name})", tools=(name,))
-        self._trial.evaluate(result, after_a_turn, calls.called_tool, self._facts, (step, 1))
-        if not result.score:
+        if not self._record(f"require_tool_call({name})", calls.called_tool, (step, 1), (name,))._result.score:
             raise Stop
         return next(made for made in self._facts.tool_calls if calls.fits(step, made, "completed"))
 
@@ -152,5 +149,5 @@ class LiveTurn:
         finally:
             log.watchers = tuple(watcher for watcher in log.watchers if watcher is not wake)
             self._task.remove_done_callback(wake)
-        (await self.result())._record(f"wait_for_event({type})", events.event, step)
+        (await self.result())._record(f"wait_for_event({type})", events.event, (step,))
         raise Stop

@@ -42,7 +42,7 @@ class Attempt:
         self._raised = self._winding = False
         self._started_at, self._began = time(), monotonic()
         trial.state.deadline = self._began + timeout
-        self._task: asyncio.Task[None] | None = asyncio.Task(self._run(True), loop=loop)
+        self._task: asyncio.Task[None] | None = asyncio.Task(self._run(True), loop=loop, name=case.id)
 
     async def _run(self, body: bool) -> None:
         trial = self.trial
@@ -79,18 +79,17 @@ class Attempt:
             await asyncio.sleep(0)  # a task that the body made last has yet to start
         trial.closed = True
         for session in trial.sessions:
-            await self._step(trial.stopped, session._close, self._raised or trial.stopped)
+            await self._step(session._close(self._raised or trial.stopped), trial.stopped)
         for result, task in trial.scoring:
-            await self._step(trial.stopped, _identity, task)
+            await self._step(task, trial.stopped)
             if result.score is None and not result.errored:
                 spoil(result, UNANSWERED, "timeout")
         while trial.cleanups:
-            await self._step(False, trial.cleanups.pop())
+            await self._step(_called(trial.cleanups.pop()), brief=False)
 
-    async def _step(self, brief: bool, step: Callable[..., Any], *args: Any) -> None:
+    async def _step(self, work: Awaitable[Any], brief: bool) -> None:
         try:
-            if inspect.isawaitable(going := step(*args)):
-                await (_briefly(going) if brief else going)
+            await (_briefly(work) if brief else work)
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -153,8 +152,9 @@ def _own(row: Any) -> Any:
         return row
 
 
-def _identity(task: asyncio.Task[None]) -> asyncio.Task[None]:
-    return task
+async def _called(function: Callable[[], Any]) -> None:
+    if inspect.isawaitable(going := function()):
+        await going
 
 
 async def _briefly(work: Awaitable[Any]) -> None:

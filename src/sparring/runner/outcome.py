@@ -7,7 +7,6 @@ from sparring.core.facts import Facts
 from sparring.core.results import Result, SessionResult
 from sparring.core.values import clean, snapshot
 from sparring.core.verdicts import grade, trial_verdict
-from sparring.evals.assertions import after_a_turn
 from sparring.evals.trial import Problem, Trial, spoil
 from sparring.runner.loose_ends import never_awaited
 from sparring.runner.selection import Case
@@ -25,7 +24,7 @@ def score_at_end(trial: Trial, facts: Facts, raised: bool) -> None:
             continue
         try:
             if not overdue:
-                trial.evaluate(assertion, after_a_turn, check, facts, args)
+                trial.apply(assertion, check, facts, args)
         except CancelledError:
             overdue = True
         if overdue:
@@ -47,37 +46,55 @@ def trial_result(case: Case, trial: Trial, facts: Facts, raised: bool, started_a
             if assertion.score is None and not problems:
                 problems = [Problem(assertion.error_source or "eval", f"{assertion.name}: {assertion.message}")]
 
-    verdict = trial_verdict(trial.assertions, bool(problems), trial.skip_reason is not None)
-    result = Result(state.id, state.index, verdict, traffic.mode, skip_reason=trial.skip_reason)
-    if problems:
-        result.error = "\nAlso: ".join(dict.fromkeys(problem.message for problem in problems))
-        result.error_source, result.traceback = problems[0].source, problems[0].traceback
-    if facts.turns:
-        last = facts.turns[-1]
-        result.status, result.output, result.final_message = last.status, last.output, last.message
-        result.tool_calls, result.usage = facts.tool_calls.copy(), facts.usage
-        result.agent_seconds = sum([turn.seconds for turn in facts.turns])
-    result.logs, result.assertions = state.logs.copy(), trial.assertions.copy()
-    result.started_at, result.seconds = started_at, seconds
-    result.judge_usage, result.simulator_usage = traffic.judge_usage, traffic.simulator_usage
-    result.sessions = [SessionResult.of(log) for log in trial.logs]
-    if case.eval.metadata or trial.metadata or traffic.metadata:
-        result.metadata = snapshot({**case.eval.metadata, **trial.metadata, **traffic.metadata})
-    result.description, result.tags = case.described("description") or case.eval.description, case.tags
-    code = getattr(case.eval.function, "__code__", None)
-    result.location = case.described("location") or (code and locations.at(code.co_filename, code.co_firstlineno))
+    eval, agent_seconds = case.eval, 0.0
+    for turn in facts.turns:
+        agent_seconds += turn.seconds
+    last = facts.turns[-1] if facts.turns else None
+    code = getattr(eval.function, "__code__", None)
+    result = Result(
+        state.id,
+        state.index,
+        trial_verdict(trial.assertions, bool(problems), trial.skip_reason is not None),
+        traffic.mode,
+        _summed_up(problems) if problems else None,
+        problems[0].source if problems else None,
+        trial.skip_reason,
+        last.status if last else None,
+        last.output if last else None,
+        last.message if last else None,
+        state.logs.copy(),
+        facts.tool_calls.copy(),
+        facts.usage,
+        trial.assertions.copy(),
+        started_at,
+        seconds,
+        agent_seconds,
+        problems[0].traceback if problems else None,
+        case.described("location") or (code and locations.at(code.co_filename, code.co_firstlineno)),
+        case.described("description") or eval.description,
+        case.tags,
+        judge_usage=traffic.judge_usage,
+        simulator_usage=traffic.simulator_usage,
+        sessions=list(map(SessionResult.of, trial.logs)),
+    )
+    if eval.metadata or trial.metadata or traffic.metadata:
+        result.metadata = snapshot({**eval.metadata, **trial.metadata, **traffic.metadata})
     return result
+
+
+def _summed_up(problems: list[Problem]) -> str:
+    return "\nAlso: ".join(dict.fromkeys(problem.message for problem in problems))
 
 
 def _problems(trial: Trial, facts: Facts, raised: bool) -> list[Problem]:
     """The likeliest cause first."""
-    failures = [
-        Problem("agent", f"Turn {turn.index + 1} failed: {turn.failure.message}", turn.failure.traceback)
-        for turn in facts.turns
-        if turn.failure and not any(turn is excused for excused in trial.excused)
-    ]
+    problems = []
+    for turn in facts.turns:
+        if turn.failure and id(turn) not in map(id, trial.excused):
+            message = f"Turn {turn.index + 1} failed: {turn.failure.message}"
+            problems.append(Problem("agent", message, turn.failure.traceback))
     # An agent error in the body, such as having no request to answer, only repeats a failed turn.
-    problems = failures + [problem for problem in trial.problems if not failures or problem.source != "agent"]
+    problems += [problem for problem in trial.problems if problem.source != "agent"] if problems else trial.problems
     if (trial.unawaited or trial.state.unawaited) and not raised:
         problems.insert(0, never_awaited(trial))
     elif not (raised or problems or facts.turns or trial.assertions or trial.state.asserted):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module, invalidate_caches
@@ -35,11 +34,6 @@ def find_root(given: str | os.PathLike[str] | None = None) -> Path:
     return here
 
 
-def env_encoding(path: Path) -> str:
-    """PowerShell's `>` writes UTF-16."""
-    return "utf-16" if path.read_bytes().startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
-
-
 @contextmanager
 def loaded_env(root: Path, env_file: str | os.PathLike[str] | None) -> Iterator[None]:
     """Adds the variables of `.env` that aren't set already."""
@@ -48,8 +42,11 @@ def loaded_env(root: Path, env_file: str | os.PathLike[str] | None) -> Iterator[
         from dotenv import load_dotenv
 
         before = set(os.environ)
-        with explained(f"Can't read {path}"):
-            load_dotenv(path, override=False, encoding=env_encoding(path))
+        try:
+            load_dotenv(path, override=False, encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            why = "it is in another encoding. Save it as UTF-8." if isinstance(error, UnicodeError) else error
+            raise UsageError(f"Can't read {path}: {why}") from None
         added = set(os.environ) - before
     elif env_file:
         raise UsageError(f"There is no file at {path}, which --env-file names.")

@@ -2,6 +2,8 @@
 
 import builtins
 import re
+import struct
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from pathlib import Path
@@ -16,6 +18,7 @@ from sparring.evals.definition import Eval
 from sparring.runner.discovery import beneath
 
 TWIN = "@recorded"
+_PACK = struct.Struct("q").pack
 
 
 class Case(Struct, gc=False):
@@ -35,7 +38,10 @@ class Case(Struct, gc=False):
 
     def described(self, attribute: str) -> Any:
         """A dataset's examples have a description, tags and a location of their own."""
-        return getattr(self.row, attribute, None) if type(self.row).__module__.startswith("sparring.") else None
+        kind = type(self.row)
+        return (
+            getattr(self.row, attribute, None) if kind is not dict and kind.__module__.startswith("sparring.") else None
+        )
 
 
 class Filters(Struct, frozen=True):
@@ -164,15 +170,17 @@ def _with_twins(cases: Iterator[Case]) -> Iterator[Case]:
 
 def _rows(id: str, eval: Eval, rows: Iterable[Any]) -> Iterator[Case]:
     prefix, index, problem = f"{id}/" if id else "", 0, None
-    seen: set[int] = set()  # hashes take a third of the memory that the ids would
+    seen = defaultdict[int, bytearray](bytearray)  # the ids' hashes, packed: a set would take eight times the memory
     try:
         for row in rows:
             name = _row_id(row) or f"{index:04}"
-            if hash(name) in seen:
+            digest = hash(name)
+            packed, bucket = _PACK(digest), seen[digest % 8192]
+            if packed in bucket:
                 twice = f"Row {index + 1} of {id or 'the data'} has the id {name!r}, as an earlier one does."
                 yield Case(f"{prefix}{name}#{index}", eval, error=TrialError("eval", f"{twice} Give each its own."))
             else:
-                seen.add(hash(name))
+                bucket += packed
                 yield Case(prefix + name, eval, row)
             index += 1
     except (Exception, SystemExit) as error:

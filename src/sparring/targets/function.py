@@ -18,7 +18,7 @@ from sparring.core.records import Failure
 from sparring.core.stubs import Stub
 from sparring.core.threads import in_thread
 from sparring.core.tracebacks import user_traceback
-from sparring.targets.function_context import AgentContext, Invocation
+from sparring.targets.function_context import AgentContext, Invocation, Memory
 from sparring.targets.marked_tools import MarkedFor
 from sparring.targets.protocol import AgentSession, Answer, Settled, Target, TurnRequest
 
@@ -54,17 +54,17 @@ class FunctionTarget(Target):
         self.message_name = parameters[1] if parameters[:1] == ["ctx"] and len(parameters) > 1 else None
         self.capabilities = WITH_CTX if self.takes_ctx else PLAIN
         try:
-            self.bound(signature.bind, "", None)()
+            self.call(signature.bind, "", None)
         except TypeError as error:
             raise UsageError(
                 f"The target {self.name}{signature} can't be called with a message ({error})."
                 " It should look like `def reply(message)` or `def reply(message, ctx)`."
             ) from None
 
-    def bound(self, function: Callable[..., Any], message: Any, ctx: AgentContext | None) -> Callable[[], Any]:
+    def call(self, function: Callable[..., Any], message: Any, ctx: AgentContext | None) -> Any:
         if self.message_name:
-            return partial(function, ctx=ctx, **{self.message_name: message})
-        return partial(function, message, ctx=ctx) if self.takes_ctx else partial(function, message)
+            return function(ctx=ctx, **{self.message_name: message})
+        return function(message, ctx=ctx) if self.takes_ctx else function(message)
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:
         log.facts.watched = self._marked
@@ -84,7 +84,7 @@ class FunctionSession(AgentSession):
         self._target = target
         self._log = log
         self._invocation: Invocation | None = None
-        self._state: dict[str, Any] = {}
+        self._memory = Memory()
         self._working: list[asyncio.Future[Any]] = []
 
     async def run(self, request: TurnRequest) -> Settled:
@@ -93,7 +93,7 @@ class FunctionSession(AgentSession):
             self._abandon()
             first_event = self._log.facts.turns[-1].event_index
             invocation = self._invocation = Invocation(
-                self._log, request, self._state, first_event, threading.get_ident()
+                self._log, request, self._memory, first_event, threading.get_ident()
             )
             self._task = loop.create_task(self._invoke(invocation))
             self._working.append(self._task)
@@ -105,13 +105,12 @@ class FunctionSession(AgentSession):
         if not invocation.waiting and not self._task.done():
             await invocation.wake
         seen = None
-        # Parallel calls ask one by one, and the turn should park on them all.
-        while not self._task.done() and not invocation.cancelled and seen != (seen := len(self._log.facts.events)):
-            await asyncio.sleep(_QUIET_SECONDS)
+        while not invocation.cancelled and not self._task.done():
+            if seen == (seen := len(self._log.facts.events)):
+                return _ENDED
+            await asyncio.sleep(_QUIET_SECONDS)  # parallel calls ask one by one, and the turn should park on them all
         if invocation.cancelled:
             return Settled(cancelled=True)
-        if not self._task.done():
-            return _ENDED
         self._invocation = None
         self._drop_requests(invocation)
         settled = self._task.result()
@@ -138,11 +137,14 @@ class FunctionSession(AgentSession):
 
     async def _invoke(self, invocation: Invocation) -> Settled:
         target, request = self._target, invocation.request
-        call = target.bound(target.function, request.input, AgentContext(invocation) if target.takes_ctx else None)
+        ctx = AgentContext(invocation) if target.takes_ctx else None
         try:
-            reply = call() if target.is_async else await self._in_thread(call)
-            if type(reply) is not str and inspect.isawaitable(reply):  # a plain function may give one
-                reply = await reply
+            if target.is_async:
+                reply = await target.call(target.function, request.input, ctx)
+            else:
+                reply = await self._in_thread(partial(target.call, target.function, request.input, ctx))
+                if inspect.isawaitable(reply):
+                    reply = await reply
             if type(reply) is not str:
                 reply = await self._drained(reply)
             if invocation.cancelled:

@@ -18,12 +18,21 @@ from sparring.core.records import CallStatus
 from sparring.targets.protocol import Answer, File, TurnRequest
 
 
+class Memory(Struct, gc=False):
+    """What lasts for a session."""
+
+    state: dict[str, Any] = {}
+    said: list[dict[str, str]] = []
+    """The conversation up to event number `read`, so that a long one isn't worked out afresh on each turn."""
+    read: int = 0
+
+
 class Invocation(Struct, gc=False, eq=False):
     """One call of the agent's function. It spans several turns if it parks."""
 
     log: SessionLog
     request: TurnRequest
-    state: dict[str, Any]
+    memory: Memory
     first_event: int
     loop_thread: int
     waiting: dict[str, Future[Answer]] = {}
@@ -52,13 +61,18 @@ class AgentContext:
     @property
     def state(self) -> dict[str, Any]:
         """The agent's own dict, which lasts for the session."""
-        return self._invocation.state
+        return self._invocation.memory.state
 
     @property
     def history(self) -> list[dict[str, str]]:
         """What was said before this message, as `role` and `content` pairs."""
-        facts = self._log.facts
-        return replace(facts, events=facts.events[: self._invocation.first_event]).conversation
+        facts, memory, end = self._log.facts, self._invocation.memory, self._invocation.first_event
+        with self._log.lock:
+            if memory.read > end:  # this `ctx` has outlived its turn
+                memory = Memory()
+            memory.said += replace(facts, events=facts.events[memory.read : end]).conversation
+            memory.read = end
+            return list(map(dict.copy, memory.said))
 
     @property
     def files(self) -> tuple[File, ...]:
@@ -101,7 +115,10 @@ class AgentContext:
         """Reports a call that has already ended: failed if `error` is given, and otherwise completed."""
         log = self._log
         call_id = log.tool_requested(name, {} if input is None else input, call_id, owner=self._owner)
-        log.tool_settled(call_id, "completed" if error is None else "failed", output, _error_text(error))
+        if error is None:
+            log.tool_settled(call_id, "completed", output)
+        else:
+            log.tool_settled(call_id, "failed", output, _error_text(error))
         self._stop_a_cancelled_thread()
 
     def start_tool_call(self, name: str, input: Any = None, *, call_id: str | None = None) -> "OpenCall":
