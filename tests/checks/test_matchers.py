@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparring import UsageError, call, expect
+from sparring.checks.calls import fits
 from sparring.checks.matchers import difference
 from sparring.checks.schemas import violation
 from sparring.checks.trajectory import check_trajectory
@@ -146,3 +147,18 @@ def test_a_plain_value_is_no_json_schema():
 @given(values)
 def test_a_snapshot_of_json_data_is_that_data(value):
     assert leaves(snapshot(value)) == leaves(value)
+
+
+def test_an_expect_value_inside_a_matcher_says_what_differs():
+    found = difference({"order": expect.equals({"id": 1, "paid": 40})}, {"order": {"id": 1, "paid": 41}})
+    assert found.explain("the input").endswith(": paid is 41, not 40")
+
+
+@pytest.mark.parametrize("extra", [[], ["a"], [call("a", {"n": 0})]])
+def test_any_order_tries_few_calls_for_each_step(monkeypatch, extra):
+    tried = []
+    monkeypatch.setattr("sparring.checks.trajectory.fits", lambda *args: tried.append(1) or fits(*args))
+    made = as_calls([("a", {"n": n}, "completed") for n in range(400)])
+    wanted = ["a"] * 200 + [call("a", {"n": n}) for n in reversed(range(200))] + extra
+    assert check_trajectory(made, wanted, "any_order").score == (not extra)
+    assert len(tried) < 5 * 400

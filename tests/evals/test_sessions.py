@@ -277,3 +277,21 @@ def test_stubs_need_a_known_tool(play):
     assert marks(play(stubbed, agent)) == "✓"
     result = play(misspelt, agent)
     assert ("Did you mean 'charge_card'" in result.error, result.sessions) == (True, [])
+
+
+def test_history_is_the_agents_to_change_and_stays_that_of_its_turn(play):
+    kept = []
+
+    def agent(message, ctx):
+        kept.append(ctx)
+        for line in ctx.history:
+            line["content"] = "spoilt"
+        return message.upper()
+
+    async def body(t):
+        session = t.session()
+        for message in "abc":
+            await session.send(message)
+
+    play(body, agent)
+    assert ["".join(line["content"] for line in ctx.history) for ctx in kept] == ["", "aA", "aAbB"]

@@ -34,6 +34,7 @@ def test_ordinary_layouts_run_each_eval_once(project, files, expected):
         ({"b": "async def test_b(t): assert False"}, {}, "evals/b.py:1: test_b would never run"),
         ({"b": "import sparring\ndef b(c: sparring.EvalContext): ..."}, {}, "b would never run"),
         ({"b": "x = 1"}, {"ids": ["b"]}, "evals/b.py has no eval"),
+        ({"b": "import pytest\npytest.importorskip('nope')"}, {}, "evals/b.py can't be imported: Skipped"),
         ({"b": ONE.replace("@sp", "@(lambda e: 1)\n@sp")}, {}, "no decorator above"),
         ({"b": ROWS.format("x", "y")}, {}, "b/x and b/y share one iterator"),
         ({"config": ONE + "config = sparring.Config()"}, {}, "config.py isn't collected"),

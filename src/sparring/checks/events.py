@@ -51,7 +51,7 @@ def checked_event_steps(steps: Iterable[str | Mapping[str, Any]]) -> list[EventS
 
 def _need_type(facts: Facts, type: str) -> None:
     """Seeing no event of a type means something only if one could have been seen."""
-    if any(event.type == type for event in facts.events):
+    if EVENT_NEEDS.get(type) in facts.observes or any(event.type == type for event in facts.events):
         return
     if type in EVENT_NEEDS:
         need(facts, EVENT_NEEDS[type])
@@ -60,10 +60,12 @@ def _need_type(facts: Facts, type: str) -> None:
 
 
 def event(facts: Facts, step: EventStep) -> Score:
-    _need_type(facts, step.type)
-    events = facts.events
-    latest = (at for at in reversed(range(len(events))) if events[at].type == step.type and step.fits(events[at]))
-    matched = list(islice(latest, POINTED_AT if step.count is None else None))[::-1]
+    events, type = facts.events, step.type
+    backwards = zip(range(len(events) - 1, -1, -1), reversed(events), strict=False)
+    latest = (at for at, event in backwards if event.type == type and step.fits(event))
+    matched = list(islice(latest, 1 if step.count is None and len(events) > POINTED_AT else None))[::-1]
+    if not matched:
+        _need_type(facts, type)
     about = list(map(facts.origin, matched[-POINTED_AT:]))
     if count_holds(step.count, len(matched)):
         return Score(1.0, about=about)

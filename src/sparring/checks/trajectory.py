@@ -80,7 +80,9 @@ def _by_position(steps: Sequence[Call], calls: Sequence[ToolCall], status: str |
 def _subsequence(steps: Sequence[Call], calls: Sequence[ToolCall], status: str | None) -> _Matching:
     matching: _Matching = {}
     for index, call in enumerate(calls):
-        if len(matching) < len(steps) and fits(steps[len(matching)], call, status):
+        if len(matching) == len(steps):
+            break
+        if fits(steps[len(matching)], call, status):
             matching[len(matching)] = index
     return matching
 

@@ -1,5 +1,6 @@
 """Imports the user's code, and explains what went wrong."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,7 +15,9 @@ def explained(what: str) -> Iterator[None]:
     """Whatever the user's code raises in this block is a usage error that shows the file and the line."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except (KeyboardInterrupt, CancelledError, GeneratorExit):
+        raise
+    except BaseException as error:  # as `sys.exit` and `pytest.importorskip` raise
         frames = user_traceback(error)
         if isinstance(error, SyntaxError) and error.filename:
             frames = f'File "{error.filename}", line {error.lineno}\n  {(error.text or "").strip()}'

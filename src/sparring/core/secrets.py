@@ -83,7 +83,7 @@ class Redactor:
         if self._patterns:
             return True
         for probe in self._probes:  # noqa: SIM110  (runs for every result, and a generator costs more)
-            if probe in encoded:
+            if encoded.find(probe) >= 0:  # `in` first tries to read it as an integer
                 return True
         return False
 

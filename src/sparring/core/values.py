@@ -40,7 +40,8 @@ def snapshot(value: Any, _parents: tuple[int, ...] = ()) -> Any:
         if kind is dict:
             copy = {}
             for key, item in value.items():  # a comprehension would make every call, even for text, build a cell
-                copy[key if type(key) is str and key.isascii() else key_text(key)] = snapshot(item, parents)
+                name = key if type(key) is str and key.isascii() else key_text(key)
+                copy[name] = item if type(item) is str and item.isascii() else snapshot(item, parents)
             return copy
         if kind is list or kind is tuple:
             return list(map(snapshot, value, repeat(parents)))

@@ -84,7 +84,11 @@ def _refuse_unused(files: Sequence[Sequence[FunctionType]], root: Path) -> None:
 
 def evals_in(prefix: str, path: Path, root: Path) -> dict[str, Eval]:
     """One file's, by id."""
-    return _evals_of(import_file(path, root), prefix, path.relative_to(root))
+    module = import_file(path, root)
+    found = _evals_of(module, prefix, path.relative_to(root))
+    if functions := _unmarked(module, has_evals=bool(found)):
+        _refuse_unused([functions], root)
+    return found
 
 
 def _evals_of(module: ModuleType, prefix: str, path: Path) -> dict[str, Eval]:

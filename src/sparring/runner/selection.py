@@ -176,7 +176,7 @@ def _rows(id: str, eval: Eval, rows: Iterable[Any]) -> Iterator[Case]:
             name = _row_id(row) or f"{index:04}"
             digest = hash(name)
             packed, bucket = _PACK(digest), seen[digest % 8192]
-            if packed in bucket:
+            if bucket.find(packed) >= 0:
                 twice = f"Row {index + 1} of {id or 'the data'} has the id {name!r}, as an earlier one does."
                 yield Case(f"{prefix}{name}#{index}", eval, error=TrialError("eval", f"{twice} Give each its own."))
             else:
