@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from itertools import count
 
+import anyio
 import pytest
 
 from sparring.traffic import answers
@@ -225,3 +226,15 @@ def test_a_call_that_belongs_to_no_eval_is_refused_during_a_replay_and_fails_the
     ran = rig.run(talks(agent, script=[], expect=400), **options)
     assert (ran.code, ran.only.verdict, rig.asked) == (1, "passed", [])
     assert "belonged to no eval" in ran.problems[0]
+
+
+def test_a_thread_of_anyios_pool_is_no_worker_that_outlived_its_eval(rig):
+    async def agent(message):  # as pydantic-ai runs a plain tool
+        return await anyio.to_thread.run_sync(rig.ask, message)
+
+    async def lingers(message):
+        return await anyio.to_thread.run_sync(threading.Event().wait, 0.2) or "No model is needed."
+
+    evals = {"asks": talks(agent), "silent": talks(lingers)}
+    rig.record(evals).passed("live")
+    assert len(rig.files) == 1

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from sparring.core.secrets import Redactor
+from sparring.traffic.sharing import shared
 
 PLACEHOLDER = "sparring-placeholder-for-"
 
@@ -32,14 +33,20 @@ _OTHER_KEYS = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKE
 
 @contextmanager
 def placeholder_keys(redactor: Redactor) -> Iterator[None]:
+    with _filled() as names:
+        # A real key that is pasted into a prompt is recorded as redacted, and its placeholder has to match that.
+        redactor.add(PLACEHOLDER + name for name in names)
+        yield
+
+
+@shared
+def _filled() -> Iterator[list[str]]:
     """Fills the keys that are unset or empty, as a CI secret is on a fork."""
     missing = [name for name, others in _KEYS.items() if not any(map(os.environ.get, (name, *others)))]
     before = {name: os.environ.get(name) for name in missing}
     os.environ.update({name: PLACEHOLDER + name for name in missing})
-    # A real key that is pasted into a prompt is recorded as redacted, and its placeholder has to match that.
-    redactor.add(PLACEHOLDER + name for name in missing)
     try:
-        yield
+        yield missing
     finally:
         for name, value in before.items():
             if os.environ.get(name) != PLACEHOLDER + name:

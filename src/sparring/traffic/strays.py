@@ -66,5 +66,5 @@ def run_mode() -> str:
 
 
 def refuse_outside_trials() -> str | None:
-    """`Strays.refuse`, for a call that no trial led to."""
-    return _RUNS[-1].refuse(None) if _RUNS else None
+    """`Strays.refuse`, for a call that no trial led to. It may be the work of any run in progress."""
+    return next(filter(None, [run.refuse(None) for run in _RUNS]), None)

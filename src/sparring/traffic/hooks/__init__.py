@@ -4,7 +4,6 @@ An HTTP library is patched only once something else has imported it, so a run pa
 """
 
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -16,6 +15,7 @@ from typing import Any
 from sparring.core.ambient import carried_into_threads
 from sparring.traffic.hooks import sockets
 from sparring.traffic.hooks.patches import Patches
+from sparring.traffic.sharing import shared
 
 # Each library, and the module here that patches it.
 _HOOKS = {
@@ -27,38 +27,21 @@ _HOOKS = {
 }
 
 
-class _Installation:
-    """Shared by the runs of one process, which may overlap and end in any order."""
-
-    lock = threading.Lock()
-    users = 0
-    patches = Patches()
-    undo = ExitStack()
-
-
 @contextmanager
 def intercepting(recordings: bool = False) -> Iterator[None]:
     """Only a run that has `recordings`, or makes them, pays for naming each task and thread."""
-    with _Installation.lock:
-        if not _Installation.users:
-            _Installation.undo = _install(_Installation.patches)
+    with _installed() as patches:
         if recordings:
             from sparring.traffic.hooks import branches
 
-            branches.install(_Installation.patches)
-        _Installation.users += 1
-    try:
+            branches.install(patches)
         yield
-    finally:
-        with _Installation.lock:
-            _Installation.users -= 1
-            if not _Installation.users:
-                _Installation.undo.close()
 
 
-def _install(patches: Patches) -> ExitStack:
-    with ExitStack() as undo:
-        undo.enter_context(carried_into_threads())
+@shared
+def _installed() -> Iterator[Patches]:
+    patches = Patches()
+    with carried_into_threads(), ExitStack() as undo:
         undo.callback(patches.undo)
         sockets.install(patches)
         watcher = _ImportWatcher(patches)
@@ -66,7 +49,7 @@ def _install(patches: Patches) -> ExitStack:
         undo.callback(sys.meta_path.remove, watcher)
         for name in _HOOKS.keys() & sys.modules.keys():
             watcher.hook(name, sys.modules[name])
-        return undo.pop_all()
+        yield patches
 
 
 class _ImportWatcher:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -21,7 +21,8 @@ from sparring.traffic.hooks.patches import Patches
 
 _DEEPEST = 32
 
-_STARTED_BY_A_TRIAL: WeakSet[threading.Thread] = WeakSet()
+_STARTED_AS: WeakKeyDictionary[threading.Thread, tuple[str, ...]] = WeakKeyDictionary()
+"""The path of each thread that a trial started."""
 
 
 def install(patches: Patches) -> None:
@@ -35,8 +36,9 @@ def still_running() -> Callable[[], bool]:
     with suppress(RuntimeError):
         if task := asyncio.current_task():
             return lambda: not task.done()
-    thread = threading.current_thread()
-    return lambda: thread in _STARTED_BY_A_TRIAL and thread.is_alive()
+    thread, place = threading.current_thread(), PLACE.get()
+    # anyio's pool starts its threads inside a trial too, but runs each job in the place that asked for it.
+    return thread.is_alive if place and _STARTED_AS.get(thread) == place.path else lambda: False
 
 
 def _forking() -> Place | None:
@@ -75,9 +77,10 @@ def _create_task(create: Callable[..., Any], loop: Any, coro: Any, **options: An
 
 def _start(start: Callable[..., None], thread: Any) -> Any:
     if place := _forking():
-        _STARTED_BY_A_TRIAL.add(thread)
         work, context = _unwrapped(getattr(thread, "_target", None) or thread, getattr(thread, "_args", ()))
-        return _within(_branch(place, work), context, partial(start, thread))
+        branch = _branch(place, work)
+        _STARTED_AS[thread] = branch.path
+        return _within(branch, context, partial(start, thread))
     return start(thread)
 
 

@@ -6,28 +6,33 @@ from typing import Any
 
 _INHERITED = object()
 
+_RETIRED: dict[int, tuple[Any, Any]] = {}
+"""By its identity, each undone patch that lay under someone else's, such as a tracer's, and what it had replaced."""
+
 
 class Patches:
     def __init__(self) -> None:
-        self._replaced: dict[tuple[Any, str], Any] = {}
+        self._made: dict[tuple[Any, str], tuple[Any, Any]] = {}
+        self._undone = False
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Makes `owner.name(...)` call `wrapper(original, ...)`. One library may go by two names, so twice is once."""
-        if (owner, name) in self._replaced:
-            return
         original = getattr(owner, name)
 
         @wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
+            return original(*args, **kwargs) if self._undone else wrapper(original, *args, **kwargs)
 
-        self._replaced[owner, name] = vars(owner).get(name, _INHERITED)
-        setattr(owner, name, patched)
+        if self._made.setdefault((owner, name), (patched, vars(owner).get(name, _INHERITED)))[0] is patched:
+            setattr(owner, name, patched)
 
     def undo(self) -> None:
-        while self._replaced:
-            (owner, name), original = self._replaced.popitem()
-            if original is _INHERITED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+        """A patch that another has covered since can't be taken out. It stays, and only passes calls on."""
+        self._undone = True
+        for (owner, name), made in self._made.items():
+            _RETIRED[id(made[0])] = made
+            while top := _RETIRED.pop(id(vars(owner).get(name)), None):
+                if top[1] is _INHERITED:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, top[1])
