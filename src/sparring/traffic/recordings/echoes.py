@@ -9,16 +9,16 @@ import re
 from bisect import bisect_right
 from itertools import accumulate, pairwise
 
-from sparring.core.secrets import REDACTED
+from sparring.core.secrets import REDACTED, Redactor
 from sparring.traffic.recordings.chunks import STRING
-from sparring.traffic.recordings.hiding import CREDENTIAL_NAME, Hider, Span, replaced
+from sparring.traffic.recordings.hiding import Hidden, Hider, Span, is_credential, replaced
 
 ECHO = re.compile(r"\[(?:redacted|masked):([1-9]\d{0,8})\]")
 
 _QUOTED = re.compile(rf'"({STRING})"', re.S)
 _UNTORN = re.compile(rf'(?:[^"]++|"{STRING}")*+', re.S)
 _NUMBER = re.compile(r"[-+.\d]+")
-_SHORTEST_NUMBER = 6  # an index or a token count may equal a shorter one by chance
+_SHORTEST_ECHO = 6  # an index, a token count or a word may equal a shorter one by chance
 
 # A stream sends the values of these keys in pieces, so a secret may lie across chunks. `_BLOCK` says whose piece it is.
 _IN_PIECES = re.compile("content|text|delta|arguments|partial_json|input|thinking|reasoning(_content)?|refusal|summary")
@@ -28,9 +28,17 @@ _BLOCK = re.compile(r'"type": ?"response\.[\w.]+"|[iI]ndex": ?\d+')
 class Echoes:
     """Knows the values that were hidden in one request."""
 
-    def __init__(self, hider: Hider, values: list[str]) -> None:
+    def __init__(self, hider: Hider, hidden: Hidden) -> None:
         self._hider = hider
-        self._numbers = {value: number for number, value in reversed(list(enumerate(values, 1)))}
+        self._numbers = {value: number for number, value in reversed(list(enumerate(hidden.values, 1)))}
+        # These were known by the name of their field, so no rule finds them in a response.
+        self.named = Redactor(
+            value
+            for value in self._numbers
+            if len(value) >= _SHORTEST_ECHO and not any(s.end - s.start == len(value) for s in hider.spans(value))
+        )
+        # A host may give out a credential. A model knows none that it wasn't told, and its tools need what it chose.
+        self._gives_credentials = hidden.asked.api == "http"
         self.found = False
 
     def in_json(self, chunks: list[str], streamed: bool) -> list[str]:
@@ -42,8 +50,8 @@ class Echoes:
             parts[::2] = map(self._between_strings, parts[::2])
             for at in range(1, len(parts), 2):
                 key = parts[at - 2] if at > 1 and parts[at - 1].strip() == ":" else ""
-                if CREDENTIAL_NAME.fullmatch(key) and _unescaped(parts[at]) not in self._numbers:
-                    parts[at] = REDACTED
+                if mark := self._credential_mark(key, parts[at]):
+                    parts[at] = mark
                 else:
                     whole = (key, block) if streamed and _IN_PIECES.fullmatch(key) else (number, at)
                     strings.setdefault(whole, []).append((parts, at))
@@ -54,20 +62,32 @@ class Echoes:
                     parts[at] = _escaped(new)
         return ['"'.join(parts) for parts in parted]
 
+    def _credential_mark(self, key: str, text: str) -> str | None:
+        if not is_credential(key, text):
+            return None
+        return self._echo(_unescaped(text), REDACTED) or (REDACTED if self._gives_credentials else None)
+
+    def _echo(self, value: str, mark: str) -> str | None:
+        if not (number := self._numbers.get(value)):
+            return None
+        self.found = True
+        return f"{mark[:-1]}:{number}]"
+
     def _between_strings(self, text: str) -> str:
         """A number that the request didn't hold stays: a phone number's pattern also fits the `created` field."""
         spans = [
             span
             for span in self._hider.spans(text)
             if not _NUMBER.fullmatch(value := text[span.start : span.end])
-            or (value in self._numbers and len(value) >= _SHORTEST_NUMBER)
+            or (value in self._numbers and len(value) >= _SHORTEST_ECHO)
         ]
         return "".join(replaced(text, self._marked(text, spans)))
 
     def in_text(self, pieces: list[str]) -> list[str]:
         """As many pieces, which join to the hidden text. A mark goes in the piece where its value began."""
         text = "".join(pieces)
-        spans = self._marked(text, self._hider.spans(text))
+        named = [found.span() for rule in self.named.patterns for found in rule.finditer(text)]
+        spans = self._marked(text, self._hider.spans(text, named))
         if not spans:
             return pieces
         starts = [span.start for span in spans]
@@ -86,9 +106,8 @@ class Echoes:
         """A volatile value that the model made up is left alone, as it is the same on every replay."""
         marked = []
         for span in spans:
-            if number := self._numbers.get(text[span.start : span.end]):
-                marked.append(Span(span.start, span.end, f"{span.mark[:-1]}:{number}]"))
-                self.found = True
+            if echo := self._echo(text[span.start : span.end], span.mark):
+                marked.append(Span(span.start, span.end, echo))
             elif span.mark == REDACTED:
                 marked.append(span)
         return marked

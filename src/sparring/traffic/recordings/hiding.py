@@ -1,7 +1,7 @@
 """Takes secrets and volatile values out of a request, so that what is left can be stored and matched."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -28,6 +28,9 @@ _CREDENTIAL = (
 )
 CREDENTIAL_NAME = re.compile(_CREDENTIAL, re.I)
 _PARAMETER = re.compile(rf"(?:^|[?&])(?:{_CREDENTIAL}|key|token|secret|sig|signature|appid)=([^&#]+)", re.I)
+# Most formats carry a tool's arguments and result as text: JSON, or Python's `str` of a dict.
+_FIELD_IN_TEXT = re.compile(rf"""(["'])(?i:({_CREDENTIAL}))\1: ?(["'])((?:(?!\3)[^\\\n]|\\.)++)\3""")
+_DECISION = re.compile(r"[A-Za-z_ ]{1,15}")
 _SHORTEST_KEY = 16  # a dummy key such as "ollama" would be blanked out of ordinary text
 
 # What SDKs and frameworks make up afresh on every run.
@@ -49,6 +52,12 @@ def credentials(request: Request) -> list[str]:
         values = [value for value in values if not value.startswith("Signature=")]  # new for every request
     values += _PARAMETER.findall(request.url.partition("?")[2])
     return [value for value in values if len(value) >= _SHORTEST_KEY]
+
+
+def is_credential(name: str, value: str) -> bool:
+    """An `authorization` may also be a decision, such as "approved", which has to be compared."""
+    decision = name.lower() == "authorization" and _DECISION.fullmatch(value)
+    return bool(CREDENTIAL_NAME.fullmatch(name)) and not decision
 
 
 class Span(Struct, frozen=True, gc=False):
@@ -154,24 +163,25 @@ class Hider:
         return data
 
     def _member(self, key: str, value: Any, values: list[str], depth: int = 0) -> Any:
-        if isinstance(value, str) and CREDENTIAL_NAME.fullmatch(key):
+        if isinstance(value, str) and is_credential(key, value):
             values.append(value)
             return REDACTED
         return self.data(value, values, depth)
 
     def text(self, text: str, values: list[str]) -> str:
-        if not (spans := self.spans(text)):
+        if (short := len(text) < _SHORT) and text in self._harmless:
+            return text
+        if not (spans := self.spans(text, _credential_fields(text))):
+            if short:
+                self._harmless.add(text)
             return text
         values += [text[span.start : span.end] for span in spans]
         return "".join(replaced(text, spans))
 
-    def spans(self, text: str) -> list[Span]:
-        """What is to be hidden, in order. Matches that overlap become one, which is redacted if either is."""
-        if (short := len(text) < _SHORT) and text in self._harmless:
-            return []
+    def spans(self, text: str, secrets: Iterable[tuple[int, int]] = ()) -> list[Span]:
+        """What the rules hide, and `secrets`, in order. Those that overlap become one, redacted if either is."""
         found = [(*match.span(), mark) for rule, mark in self._rules for match in rule.finditer(text) if match[0]]
-        if short and not found:
-            self._harmless.add(text)
+        found += [(start, end, REDACTED) for start, end in secrets]
         spans: list[Span] = []
         for start, end, mark in sorted(found):
             if spans and start < spans[-1].end:
@@ -179,6 +189,10 @@ class Hider:
                 start, end, mark = last.start, max(end, last.end), REDACTED if last.mark == REDACTED else mark
             spans.append(Span(start, end, mark))
         return spans
+
+
+def _credential_fields(text: str) -> list[tuple[int, int]]:
+    return [found.span(4) for found in _FIELD_IN_TEXT.finditer(text) if is_credential(found[2], found[4])]
 
 
 def replaced(text: str, spans: list[Span]) -> Iterator[str]:

@@ -60,7 +60,7 @@ def seal(
     # A secret may be sent in a way that the chunks don't show, such as base64, so look at what they add up to.
     shown = None
     if model and status:
-        shown = hider.data(_summary(read_reply(model, status, body)), [])
+        shown = Echoes(hider, hidden).named.data(hider.data(_summary(read_reply(model, status, body)), []))
         left = read_reply(model, status, body_of(response, ["null"] * len(hidden.values)))
         said = [left.text, left.reasoning, *(as_text(call.input) for call in left.tool_calls)]
     else:
@@ -73,7 +73,7 @@ def seal(
 def _hidden_response(hider: Hider, hidden: Hidden, response: Answered, body: bytes) -> Answered:
     kind = response.headers.get("content-type", "")
     encoding, pieces = chunks.split(body, kind)
-    echoes = Echoes(hider, hidden.values)
+    echoes = Echoes(hider, hidden)
     if encoding != "base64":
         pieces = echoes.in_json(pieces, kind.startswith(_STREAMS)) if _is_json(kind) else echoes.in_text(pieces)
     return replace(response, echoes=echoes.found, encoding=encoding, chunks=chunks.pack(pieces))
