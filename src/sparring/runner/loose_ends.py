@@ -19,11 +19,13 @@ from sparring.evals.turn import LiveTurn
 def _owner(coroutine: Any) -> TrialState | None:
     """The running trial, if the coroutine is from a file under `evals/`, or was handed `t`, a session or a turn."""
     place = PLACE.get()
-    if place is None or place.role != "eval" or (frame := getattr(coroutine, "cr_frame", None)) is None:
+    if place is None or place.role != "eval" or place.trial.ended:
+        return None
+    if (frame := getattr(coroutine, "cr_frame", None)) is None:
         return None
     if is_rewritten(frame.f_globals):
         return place.trial
-    if coroutine.__name__[0] == "_" and frame.f_globals["__name__"].startswith("sparring."):
+    if coroutine.__name__[0] == "_" and frame.f_globals.get("__name__", "").startswith("sparring."):
         return None  # Sparring sees to its own
     handed = any(issubclass(type(value), Assertions | LiveTurn) for value in frame.f_locals.values())
     return place.trial if handed else None
@@ -35,7 +37,7 @@ def loose_ends_noticed() -> Iterator[None]:
     warn, create_task = vars(warnings)["_warn_unawaited_coroutine"], asyncio.BaseEventLoop.create_task
 
     def dropped(coroutine: Any) -> None:
-        if (trial := _owner(coroutine)) and not trial.ended:
+        if trial := _owner(coroutine):
             trial.unawaited += (coroutine.__name__,)
         else:
             warn(coroutine)
@@ -57,8 +59,7 @@ def loose_ends_noticed() -> Iterator[None]:
 
 
 def note_lost_errors(trial: Trial) -> None:
-    tasks, trial.state.tasks = trial.state.tasks, None
-    for task in tasks or ():
+    for task in trial.state.tasks or ():
         # The flag stays set until somebody has seen the task's exception, and so had the chance to handle it.
         if task.done() and task._log_traceback and (error := task.exception()):
             trial.note(error)

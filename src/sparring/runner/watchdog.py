@@ -52,7 +52,7 @@ class Watchdog:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             while self._previous:
                 number, handler = self._previous.popitem()
-                signal.signal(number, handler or signal.SIG_DFL)
+                signal.signal(number, handler or signal.SIG_IGN)  # by default, one still on its way would be fatal
 
     def _watch(self, main: int) -> None:
         while not self._over.wait(_STALL):
