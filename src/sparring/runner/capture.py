@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TextIO
 
 from sparring.core.ambient import PLACE, TrialState
 from sparring.core.values import clean
 from sparring.runner.loose_ends import loose_ends_noticed
+from sparring.traffic.sharing import shared
 
 MAX_CHARACTERS = 200_000
 """Of each trial's output."""
@@ -60,7 +60,7 @@ def _debug() -> None:
     pdb.Pdb().set_trace(sys._getframe(1))
 
 
-@contextmanager
+@shared
 def captured() -> Iterator[None]:
     """Enter it before the user's modules are imported, so that their logging handlers are routed too."""
     streams, hook = (sys.stdout, sys.stderr), sys.breakpointhook
