@@ -274,3 +274,67 @@ def test_a_real_servers_answers(local_model, format, stream):
 
     assert (reply.outcome, reply.model) == ("complete", "smollm2")
     assert reply.text and reply.tokens.input > 5 and 1 <= reply.tokens.output <= 3
+
+
+def test_a_refusal_is_kept_apart_from_the_text():
+    declined = {"type": "message", "content": [{"type": "refusal", "refusal": "I can't."}]}
+    replies = [
+        whole("chat", {"choices": [{"message": {"content": None, "refusal": "I can't."}}]}),
+        streamed("chat", delta(refusal="I "), delta(refusal="can't."), delta("stop"), "[DONE]"),
+        whole("responses", {"status": "completed", "output": [declined]}),
+    ]
+    assert {(reply.text, reply.refusal, reply.outcome) for reply in replies} == {("", "I can't.", "complete")}
+
+
+@pytest.mark.parametrize("key", ["cached_tokens", "num_cached_tokens", "prompt_cache_hit_tokens"])
+def test_counts_that_compatible_servers_put_elsewhere(key):
+    usage = {"prompt_tokens": 9, "completion_tokens": 5, "reasoning_tokens": 2, key: 4}
+    last = {"choices": [{"delta": {}, "finish_reason": "stop", "usage": usage}]}
+    assert streamed("chat", last, "[DONE]").tokens == Tokens(9, 5, 2, 4)
+
+
+def hosted_by_anthropic(kind, **result):
+    use = {"type": kind, "id": "s", "name": "search", "input": {}}
+    return "anthropic", {"content": [use, {"type": "any_tool_result", "tool_use_id": "s", **result}]}
+
+
+def hosted_by_bedrock(status):
+    use = {"toolUse": {"toolUseId": "s", "name": "search", "type": "server_tool_use"}}
+    result = {"toolResult": {"toolUseId": "s", "status": status, "content": [{"text": "down"}]}}
+    return "bedrock", {"output": {"message": {"content": [use, result]}}}
+
+
+def hosted_by_gemini(outcome):
+    result = {"codeExecutionResult": {"outcome": outcome, "output": "down"}}
+    return "gemini", parts({"executableCode": {"code": "f()"}}, result, finishReason="STOP")
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        (("responses", {"output": [{"type": "mcp_call", "name": "a", "arguments": "", "error": "down"}]}), "down"),
+        (("responses", {"output": [{"type": "web_search_call", "status": "failed"}]}), "The call's status is failed."),
+        (hosted_by_anthropic("mcp_tool_use", is_error=True, content=[{"type": "text", "text": "down"}]), "down"),
+        (hosted_by_anthropic("server_tool_use", content={"error_code": "unavailable"}), "unavailable"),
+        (hosted_by_anthropic("server_tool_use", content=[{"url": "u"}]), None),
+        (hosted_by_bedrock("error"), "down"),
+        (hosted_by_bedrock("success"), None),
+        (hosted_by_gemini("OUTCOME_FAILED"), "down"),
+        (hosted_by_gemini("OUTCOME_OK"), None),
+    ],
+)
+def test_a_hosted_tool_that_failed(answer, error):
+    reply = whole(*answer)
+    assert (reply.outcome, [call.error for call in reply.server_calls]) == ("complete", [error])
+
+
+@pytest.mark.parametrize(
+    ("format", "sent", "failed"),
+    [
+        ("gemini", {"contents": {"parts": {"functionResponse": {"response": {"error": "down"}}}}}, True),
+        ("gemini", {"contents": {"parts": {"functionResponse": {"response": {"error": None, "n": 1}}}}}, False),
+        ("responses", {"input": [{"type": "apply_patch_call_output", "call_id": "1", "status": "failed"}]}, True),
+    ],
+)
+def test_a_result_with_the_formats_error_flag(format, sent, failed):
+    assert [message.get("is_error", False) for message in codecs.read_messages(request(format, **sent))] == [failed]

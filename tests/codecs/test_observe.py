@@ -230,6 +230,12 @@ def test_hosted_calls_count_and_so_do_half_written_ones(seen):
     assert seen.data("model.call")[0]["error"] == "Cut"
 
 
+def test_a_hosted_call_that_failed_is_not_completed_and_a_refusal_is_shown(seen):
+    seen.call([USER], server_calls=[ToolRequest("m", "refund", {}, error="down")], refusal="I can't.")
+    assert seen.calls == [({}, "failed", None)]
+    assert seen.data("model.call")[0]["refusal"] == "I can't."
+
+
 def test_events_share_the_history_and_keep_what_each_call_was_sent(seen):
     later = {"role": "user", "content": "Later"}
     for messages in ([USER], [USER, USER], [USER, later], [later]):

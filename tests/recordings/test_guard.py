@@ -144,3 +144,24 @@ def test_a_placeholder_hides_no_real_key(rig, monkeypatch):
     rig.run(talks(lambda message: seen.extend(map(os.environ.get, names)) or "Hi"))
     assert seen == ["dotenv", "real", None, f"{PLACEHOLDER}GROQ_API_KEY"]
     assert os.environ["GROQ_API_KEY"] == ""
+
+
+@pytest.mark.parametrize(
+    ("path", "sent"),
+    [
+        ("responses", {"json": {"input": "Hi"}}),
+        ("embeddings", {"json": {"input": "Hi"}}),
+        ("completions", {"json": {"prompt": "Hi"}}),
+        ("audio/transcriptions", {"files": {"file": b"sound"}}),
+    ],
+)
+def test_a_local_model_is_not_reached_in_a_replay_by_a_call_that_names_none(rig, path, sent):
+    reached = []
+    rig.provider.answer = lambda *request: reached.append(request) or codecs.Response(200, {}, [b"{}"])
+
+    def agent(message):
+        with client() as http:
+            return http.post(f"{rig.provider.url}/v1/{path}", **sent).text
+
+    rig.replay(talks(agent)).failed("recording", "no recording")
+    assert reached == []

@@ -17,7 +17,10 @@ _PROVIDER_HOST = re.compile(
 _MODEL_PATH = re.compile(
     r"/(completions|chat|generate|rerank|moderations|count_tokens|compact|generations|speech|interactions)$"
 )
-_PATH_WITH_MODEL = re.compile(r"/model/.+/invoke(-with-response-stream)?$|/models/[^/]+:\w+$")
+_ONLY_A_MODELS_PATH = re.compile(
+    r"(/model/.+/invoke(-with-response-stream)?|/models/[^/]+:\w+"
+    r"|/v1/(completions|audio/(transcriptions|translations)|images/(edits|variations)))$"
+)
 _UNSEEN = (
     "{what} came through an HTTP library that Sparring doesn't intercept, so it can't be scripted, recorded or "
     "replayed, and was refused. Send it with httpx, httpx2, aiohttp, requests or urllib3 2, or run with --live."
@@ -35,9 +38,11 @@ def other_model_call(method: str, url: SplitResult, body: bytes | None) -> bool:
         return not is_telemetry(host, url.path)
     if method != "POST":
         return False
+    if _ONLY_A_MODELS_PATH.search(url.path):
+        return True
     if body is None:
         return may_be_model_call(method, url.path)
-    return bool(_PATH_WITH_MODEL.search(url.path) or (_MODEL_PATH.search(url.path) and b'"model"' in body))
+    return bool(_MODEL_PATH.search(url.path)) and b'"model"' in body
 
 
 def stray_refusal(place: Place | None) -> str | None:

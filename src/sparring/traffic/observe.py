@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from sparring.core.log import SessionLog
-from sparring.core.records import Usage
+from sparring.core.records import CallStatus, Usage
 from sparring.core.values import snapshot
 from sparring.traffic.codecs import Message, ModelReply, ModelRequest, ToolRequest, read_tools
 from sparring.traffic.codecs.calls import read_item, read_system
@@ -108,7 +108,8 @@ class Observed:
         if reply.reasoning:
             log.reasoning(reply.reasoning, owner=owner)
         for call in reply.server_calls:
-            log.tool_settled(self._requested(call, call.id), "completed", inferred=True)
+            status: CallStatus = "failed" if call.error else "completed"
+            log.tool_settled(self._requested(call, call.id), status, error=call.error, inferred=True)
         # Those in a cut response count too, as some SDKs close broken JSON themselves and go on.
         for call in reply.tool_calls:
             with log.lock:
@@ -133,6 +134,8 @@ def _answer(request: ModelRequest, reply: ModelReply, url: str) -> Json:
             "cache_write_tokens": tokens.cache_write,
             "cost": cost_of(request, reply, url),
         }
+    if reply.refusal:
+        data["refusal"] = reply.refusal
     if reply.error:
         data["error"] = reply.error
     return data

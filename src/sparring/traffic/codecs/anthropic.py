@@ -81,6 +81,9 @@ class _Block(Struct, gc=False):
     id: str | None = None
     name: str = ""
     input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
     stop_reason: str | None = None
 
 
@@ -154,6 +157,10 @@ def _add(blocks: Blocks, index: int, block: _Block) -> None:
         blocks.add_arguments(index, block.partial_json)
     elif block.type.endswith("tool_use"):
         blocks.start_call(index, block.id, block.name, block.input, hosted=block.type != "tool_use")
+    elif block.is_error:
+        blocks.fail_call(block.tool_use_id, block.content)
+    elif isinstance(block.content, dict) and (code := block.content.get("error_code")):
+        blocks.fail_call(block.tool_use_id, code)
 
 
 def _write(request: ModelRequest, draft: Draft) -> Response:

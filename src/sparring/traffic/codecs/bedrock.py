@@ -68,6 +68,8 @@ class _Block(Struct, gc=False, rename="camel"):
 
     text: str | None = None
     tool_use: _ToolUse | None = None
+    tool_result: Json | list[Json] | None = None
+    """That of a tool which the provider ran. A delta of it is a list."""
     reasoning_content: Json | None = None
     citations_content: Json | None = None
 
@@ -127,6 +129,8 @@ def _add(blocks: Blocks, index: int, block: _Block) -> None:
         blocks.start_call(index, use.tool_use_id, use.name, input, hosted=use.type == "server_tool_use")
     elif use and use.input:
         blocks.add_arguments(index, use.input)
+    elif isinstance(given := block.tool_result, dict) and given.get("status") == "error":
+        blocks.fail_call(given.get("toolUseId"), given.get("content"))
 
 
 def _write(request: ModelRequest, draft: Draft) -> Response:

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sparring.traffic.codecs.reading import tool_request
+from sparring.traffic.codecs.reading import error_text, tool_request
 from sparring.traffic.codecs.records import ModelReply
 
 
@@ -14,6 +14,7 @@ class _ToolUse(Struct):
     input: Any
     hosted: bool
     deltas: list[str]
+    error: str | None = None
 
 
 class Blocks:
@@ -31,8 +32,14 @@ class Blocks:
         if call := self._by_index.get(index):
             call.deltas.append(text)
 
+    def fail_call(self, id: str | None, error: Any) -> None:
+        for call in self._calls:
+            if call.id == id:
+                call.error = error_text(error or "The tool failed.")
+
     def fill(self, reply: ModelReply) -> None:
         reply.text, reply.reasoning = "".join(self.text), "".join(self.reasoning)
         for call in self._calls:
             request = tool_request(call.id, call.name, "".join(call.deltas) or call.input)
+            request.error = call.error
             (reply.server_calls if call.hosted else reply.tool_calls).append(request)

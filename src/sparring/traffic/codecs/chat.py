@@ -20,7 +20,9 @@ def _messages(item: Json) -> list[Message]:
     if legacy := item.get("function_call"):
         calls.append(_past_call({"function": legacy}))
     role = "system" if role == "developer" else role
-    return [reading.message(role, reading.text_of(content), calls, reading.attachments_of(content))]
+    return [
+        reading.message(role, reading.text_of(content or item.get("refusal")), calls, reading.attachments_of(content))
+    ]
 
 
 def _past_call(call: Json) -> ToolRequest:
@@ -50,6 +52,7 @@ class _Call(Struct, gc=False):
 
 class _Said(Struct, gc=False):
     content: str | list[Json] | None = None
+    refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: Any = None
     reasoning_details: list[Json] | None = None
@@ -63,6 +66,8 @@ class _Choice(Struct, gc=False):
     delta: _Said | None = None
     message: _Said | None = None
     finish_reason: str | None = None
+    usage: Usage | None = None
+    """Where Moonshot's streams have it."""
     error: Any = None
 
 
@@ -107,6 +112,7 @@ class _Answer:
         self.streamed = streamed
         self.text: list[str] = []
         self.reasoning: list[str] = []
+        self.refusal: list[str] = []
         self.calls: list[_OpenCall] = []
         self.server_calls: dict[Any, ToolRequest] = {}
         self._by_index: dict[int | None, _OpenCall] = {}
@@ -117,6 +123,8 @@ class _Answer:
             self.text.append(content)
         elif content:
             self._add_parts(content)
+        if said.refusal:
+            self.refusal.append(said.refusal)
         if thought := said.reasoning_content or said.reasoning:
             self.reasoning.append(reading.text_of(thought))
         elif said.reasoning_details:
@@ -172,10 +180,10 @@ def _read(request: ModelRequest, body: bytes, reply: ModelReply) -> None:
             if said := (choice.delta if answer.streamed else choice.message):
                 answer.add(said)
             if choice.finish_reason:
-                reply.finish_reason = choice.finish_reason
+                reply.finish_reason, usage = choice.finish_reason, usage or choice.usage
             if choice.error or choice.finish_reason == "error":
                 reply.fail(reading.error_text(choice.error or "The provider ended its answer with an error."))
-    reply.text, reply.reasoning = "".join(answer.text), "".join(answer.reasoning)
+    reply.text, reply.reasoning, reply.refusal = map("".join, (answer.text, answer.reasoning, answer.refusal))
     reply.tool_calls = [call.request() for call in answer.calls if call.name]
     reply.server_calls = list(answer.server_calls.values())
     reply.tokens = usage.tokens() if usage else None

@@ -39,13 +39,20 @@ def _messages(item: Json) -> list[Message]:
         if call := part.get("functionCall"):
             calls.append(ToolRequest(call.get("id"), call["name"], call.get("args")))
         elif given := part.get("functionResponse"):
-            results.append(reading.result(given.get("id"), given.get("response"), name=given.get("name")))
+            results.append(_result(given))
         elif media := part.get("inlineData") or part.get("fileData"):
             attachments += reading.attachment_kinds([_camel(media).get("mimeType", "").partition("/")[0]]) or ["file"]
         elif not part.get("thought"):
             words.append(part)
     role = "assistant" if item.get("role") == "model" else "user"
     return reading.with_results(results, reading.message(role, reading.text_of(words), calls, attachments))
+
+
+def _result(given: Json) -> Message:
+    """The format's own flag is an `error` in the place of any output, as google-genai sends for a tool that raised."""
+    response = given.get("response")
+    failed = isinstance(response, dict) and len(response) == 1 and bool(response.get("error"))
+    return reading.result(given.get("id"), response, name=given.get("name"), is_error=failed)
 
 
 def _system(body: Json) -> str:
@@ -76,6 +83,7 @@ class _Part(Struct, gc=False, rename="camel"):
     thought: bool | None = None
     function_call: _Call | None = None
     executable_code: Json | None = None
+    code_execution_result: Json | None = None
     tool_call: Json | None = None
 
 
@@ -160,6 +168,9 @@ def _join(parts: list[_Part], reply: ModelReply) -> None:
                 _add_argument(reply.tool_calls[-1], piece)
         elif part.executable_code:
             reply.server_calls.append(ToolRequest(None, "code_execution", part.executable_code))
+        elif (ended := part.code_execution_result) and reply.server_calls:
+            if ended.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED"):
+                reply.server_calls[-1].error = reading.error_text(ended.get("output") or ended["outcome"])
         elif ran := part.tool_call:
             name = ran.get("toolName") or ran.get("toolType", "tool").lower()
             reply.server_calls.append(ToolRequest(ran.get("id"), name, ran.get("args")))

@@ -26,6 +26,9 @@ class Usage(Struct, gc=False):
     output_tokens_details: _Details | None = None
     total_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
+    num_cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
     cost: object = None
 
     def tokens(self) -> Tokens | None:
@@ -40,8 +43,8 @@ class Usage(Struct, gc=False):
         return Tokens(
             input,
             output + unlisted,
-            details.reasoning_tokens or unlisted,
-            cache.cached_tokens or self.prompt_cache_hit_tokens or 0,
+            details.reasoning_tokens or self.reasoning_tokens or unlisted,
+            cache.cached_tokens or self.prompt_cache_hit_tokens or self.cached_tokens or self.num_cached_tokens or 0,
             cache.cache_write_tokens or 0,
             cost=self.cost if isinstance(self.cost, float) and self.cost > 0 else None,
         )

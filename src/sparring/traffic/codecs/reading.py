@@ -78,7 +78,7 @@ def error_text(error: Any) -> str:
     if isinstance(error, list) and error:
         return error_text(error[0])
     if isinstance(error, dict):
-        for key in ("message", "Message", "error", "detail"):
+        for key in ("message", "Message", "error", "detail", "text"):
             if error.get(key):
                 return error_text(error[key])
     return shorten(as_text(error), 2000)

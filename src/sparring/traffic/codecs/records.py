@@ -20,6 +20,8 @@ class ToolRequest(Struct, gc=False):
     input: Any
     """None if the provider sent no arguments, and their text if they are not JSON."""
     malformed: bool = False
+    error: str | None = None
+    """Why it failed, for a tool that the provider ran."""
 
     @property
     def arguments(self) -> str:
@@ -48,6 +50,8 @@ class Tokens(Struct, frozen=True, gc=False):
 class ModelReply(Struct, gc=False):
     text: str = ""
     reasoning: str = ""
+    refusal: str = ""
+    """What OpenAI's formats send in place of text, when the model declines."""
     tool_calls: list[ToolRequest] = []
     server_calls: list[ToolRequest] = []
     """Tools that the provider ran itself, such as a web search."""

@@ -46,7 +46,8 @@ def _messages(item: Json | str) -> list[Message]:
     if _is_call(item):
         return [reading.message("assistant", "", [_call(item)], [])]
     if _is_output(item):
-        return [reading.result(item.get("call_id") or item.get("id"), item.get("output"))]
+        failed = item.get("status") == "failed"
+        return [reading.result(item.get("call_id") or item.get("id"), item.get("output"), is_error=failed)]
     if "role" not in item or "content" not in item:  # reasoning, or a reference to a stored item
         return []
     role, content = "system" if item["role"] == "developer" else item["role"], item["content"]
@@ -120,11 +121,14 @@ def _read_body(body: _Body, reply: ModelReply) -> None:
     for item in body.output or ():
         if item.get("type") == "message":
             text += [part.get("text") or "" for part in item.get("content") or ()]
+            reply.refusal += "".join(part.get("refusal") or "" for part in item.get("content") or ())
         elif item.get("type") == "reasoning":
             reasoning += [part.get("text") or "" for key in ("summary", "content") for part in item.get(key) or ()]
         elif _is_call(item):
             for_the_agent = item["type"] in _RUN_BY_THE_AGENT or item.get("execution") == "client"
             call = _call(item)
+            if item.get("error") or item.get("status") in ("failed", "incomplete"):
+                call.error = reading.error_text(item.get("error") or f"The call's status is {item['status']}.")
             (reply.tool_calls if for_the_agent and call.id not in ran else reply.server_calls).append(call)
     reply.text, reply.reasoning = "".join(text), "".join(reasoning)
     reply.model, reply.finish_reason = body.model, body.status

@@ -31,12 +31,13 @@ _BEDROCK = r"/model/(?P<model>.+)/"
 _ROUTES = (
     _route(_AZURE + "/chat/completions", chat.CODEC, "messages"),
     _route("/responses", responses.CODEC, "model input", "model previous_response_id", "model conversation", "prompt"),
+    _route("/v1/responses", responses.CODEC, "input"),  # a server with one model, or a stored agent, needs no name
     _route("/messages", anthropic.CODEC, "model messages"),
     _route(_GOOGLE + "(?:generateContent|(?P<stream>streamGenerateContent))", gemini.CODEC, "contents"),
     _route(_BEDROCK + "converse(?P<stream>-stream)?", bedrock.CODEC, ""),
     _route(_GOOGLE + "(?:rawPredict|(?P<stream>streamRawPredict))", anthropic.CODEC, "anthropic_version messages"),
     _route(_BEDROCK + "invoke(?P<stream>-with-response-stream)?", anthropic.ON_BEDROCK, "anthropic_version messages"),
-    _route("/deployments/(?P<model>[^/]+)/embeddings", embeddings.CODEC, "input"),
+    _route("/(?:deployments/(?P<model>[^/]+)|v1)/embeddings", embeddings.CODEC, "input"),
     _route("/embed(?:dings)?", embeddings.CODEC, "model input", "model texts", "model inputs", "model prompt"),
     _route(_GOOGLE + "(?:embedContent|batchEmbedContents)", embeddings.ON_GEMINI, "content", "requests"),
     _route("/(?P<model>[^/:]*embedding[^/:]*):predict", embeddings.ON_GEMINI, "instances"),

@@ -62,7 +62,7 @@ def seal(
     if model and status:
         shown = Echoes(hider, hidden).named.data(hider.data(_summary(read_reply(model, status, body)), []))
         left = read_reply(model, status, body_of(response, ["null"] * len(hidden.values)))
-        said = [left.text, left.reasoning, *(as_text(call.input) for call in left.tool_calls)]
+        said = [left.text, left.reasoning, left.refusal, *(as_text(call.input) for call in left.tool_calls)]
     else:
         said = [body.decode("latin-1")] if response.encoding == "base64" else []
     if any(hider.redactor.text(text) != text for text in said):
@@ -87,6 +87,7 @@ def _summary(reply: ModelReply) -> dict[str, Any]:
     summary = {
         "reasoning": reply.reasoning,
         "text": reply.text,
+        "refusal": reply.refusal,
         "tool_calls": [{"name": call.name, "input": call.input} for call in reply.server_calls + reply.tool_calls],
         "error": reply.error,
     }
