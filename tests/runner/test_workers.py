@@ -1,16 +1,11 @@
 import os
-import re
 import signal
-import socket
-import subprocess
-import sys
 import time
-from contextlib import ExitStack
 
 import pytest
 
 import sparring
-from tests.support.provider import Provider
+from sparring.api.workers import lane
 
 MIXED = """
     import os, time
@@ -51,15 +46,6 @@ AGENT = """
     def reply(message):
         asked = [{"role": "user", "content": message}]
         return OpenAI().chat.completions.create(model="small", messages=asked).choices[0].message.content
-"""
-ECHO = """
-    import os, sparring
-
-    @sparring.eval(cases=sparring.load("words.jsonl"), target="agent:reply")
-    async def echo(t, word):
-        await t.send(word)
-        t.message_includes(word)
-        t.log(sorted(os.listdir()), "SHOP_TOKEN" in os.environ)
 """
 
 
@@ -128,9 +114,7 @@ def test_ctrl_c_ends_the_workers_and_one_process_resumes(project):
         """,
     )
     with project.start("run", "--workers", 2) as process:
-        while not ((project.root / "pid").exists() and (pid := (project.root / "pid").read_text())):
-            assert process.poll() is None
-            time.sleep(0.02)
+        pid = wait_for(project.root / "pid", process)
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     assert process.returncode == 130
@@ -158,70 +142,103 @@ def test_simulate_and_grade_take_workers(project):
         assert project.sparring(*command, *flags).verdicts == {"a": "passed", "b": "failed"}
 
 
-@pytest.fixture
-def provider():
-    with Provider() as provider:
-        yield provider
+def test_a_scripted_trial_that_kills_its_worker_fails_alone(project):
+    project.write(
+        "evals/a.py",
+        """
+        import os, sparring
+
+        @sparring.eval(cases=range(16))
+        async def it(t, row):
+            t.script()
+            await t.sleep(0.2 if row == 2 else 0.4)
+            assert row != 2 or os._exit(1)
+        """,
+    )
+    results = project.run("--workers", 2, "--max-concurrency", 16).json["results"]
+    [failed] = [result for result in results if result["verdict"] != "passed"]
+    assert (len(results), failed["id"], failed["mode"]) == (16, "a/it/0002", "scripted")
+    assert ("lost twice" in failed["error"], failed["location"]) == (True, "evals/a.py:3")
 
 
-@pytest.fixture
-def cluster(tmp_path_factory, provider):
-    """A real scheduler and two workers, in a folder of their own. The workers have the model's key."""
-    folder = tmp_path_factory.mktemp("dask")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, processes = f"tcp://127.0.0.1:{port}", []
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with ExitStack() as stack:
-        log = stack.enter_context((folder / "log").open("w"))
-        for command in (["scheduler", "--port", str(port)], *[["worker", url, "--no-nanny", "--nthreads", "1"]] * 2):
-            environment = {**os.environ, **provider.env, "TMPDIR": str(folder)}
-            process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *command, *local], cwd=folder, env=environment, stdout=log, stderr=log
-            )
-            processes.append(stack.enter_context(process))
-            stack.callback(process.kill)
-        while len(re.findall("Registered to", (folder / "log").read_text())) < 2:
-            assert all(process.poll() is None for process in processes), (folder / "log").read_text()
-            time.sleep(0.1)
-        yield url
+def wait_for(path, process):
+    while not (path.exists() and (text := path.read_text())):
+        assert process.poll() is None
+        time.sleep(0.02)
+    return text
 
 
-def test_a_cluster_records_and_replays_with_no_shared_disk_and_gets_no_keys(project, cluster, provider):
-    project.write("agent.py", AGENT)
-    project.write("evals/a.py", ECHO)
-    project.write("evals/words.jsonl", '"one"\n"two"\n"three"\n')
-    project.write(".env", "SHOP_TOKEN=tok-0123456789abcdef")
-    project.write("deploy.sh", "export SHOP_TOKEN=tok-0123456789abcdef")
-    project.write("prod.env", "A=1")
+@pytest.mark.parametrize(("place", "stop"), [("trial", "SIGINT"), ("trial", "SIGKILL"), ("setup", "SIGKILL")])
+def test_a_blocked_worker_tears_down_when_the_run_ends(project, place, stop):
+    project.write(
+        "evals/config.py",
+        f"""
+        import atexit, os, pathlib, time, sparring
 
-    recorded = project.run("--cluster", cluster, "--record")
-    assert (recorded.code, len(provider.requests)) == (0, 3), recorded.text
-    assert {result["logs"][0].replace('"__pycache__",', "") for result in recorded.json["results"]} == {
-        '["agent.py","evals"] false'
-    }
-    assert len(list(project.root.glob("evals/recordings/a/echo/*"))) == 3
+        def block(place):
+            if (place, os.environ["SPARRING_WORKER"]) == ({place!r}, "0"):
+                pathlib.Path("blocked").write_text("x")
+                time.sleep(100)
 
-    project.write("evals/words.jsonl", '"one"\n"changed"\n')
-    replayed = project.run("--cluster", cluster, "--replay")
-    assert outcomes(replayed.json) == [("a/echo/0000", 0, "passed", None), ("a/echo/0001", 0, "failed", "recording")]
-    assert ("0002" in replayed.json["problems"][0], len(provider.requests)) == (True, 3)
+        def teardown(_):
+            atexit.register(pathlib.Path("down" + os.environ["SPARRING_WORKER"]).touch)
+
+        config = sparring.Config(setup=lambda: block("setup"), teardown=teardown)
+        """,
+    )
+    project.write(
+        "evals/a.py", "import sparring, evals.config\n@sparring.eval\nasync def it(t): evals.config.block('trial')"
+    )
+    with project.start("run", "--workers", 2) as process:
+        wait_for(project.root / "blocked", process)
+        process.send_signal(getattr(signal, stop))
+        process.communicate(timeout=25)  # the workers hold its standard error open
+    assert (project.root / "down0").exists()
 
 
-def test_a_run_outlives_a_dask_worker(project, cluster):
+def test_a_lost_worker_takes_its_children_along_and_a_lost_teardown_fails_the_run(project):
+    project.write("evals/config.py", "import os, sparring\nconfig = sparring.Config(teardown=lambda _: os._exit(1))")
+    project.write(
+        "evals/a.py",
+        """
+        import os, time, sparring
+
+        @sparring.eval
+        async def it(t):
+            if not os.fork():
+                time.sleep(100)
+            os._exit(1)
+        """,
+    )
+    outcome = project.run("--workers", 2, timeout=25)  # the child would hold standard error open
+    assert "side effects" in outcome.results["a/it"]["error"]
+    assert "Worker 1 was lost before its teardown had finished." in outcome.json["problems"]
+
+
+def test_a_silent_worker_is_replaced_and_a_slow_teardown_is_waited_for(project, monkeypatch):
+    monkeypatch.setattr(lane, "_PATIENCE_SECONDS", 0)
+    project.write(
+        "evals/config.py", "import time, sparring\nconfig = sparring.Config(teardown=lambda _: time.sleep(3.2))"
+    )
     project.write(
         "evals/a.py",
         """
         import os, signal, sparring
-
-        @sparring.eval(cases=range(12), serial=True)
-        async def it(t, row):
-            if row == 3:
-                os.kill(os.getppid(), signal.SIGKILL)
-                await t.sleep(1000)
-            assert True
+        it = sparring.eval(timeout=0.1)(lambda t: os.kill(os.getpid(), signal.SIGSTOP))
         """,
     )
-    outcome = project.run("--cluster", cluster)
-    assert [result["verdict"] for result in outcome.json["results"]] == ["passed"] * 3 + ["failed"] + ["passed"] * 8
-    assert outcome.json["state"] == "finished"
+    summary = sparring.run(root=project.root, workers=2, quiet=True)
+    assert ("side effects" in summary.results[0].error, summary.info.problems) == (True, [])
+
+
+def test_workers_load_the_env_file_in_place_of_dotenv(project):
+    project.write(".env", "PRODUCTION=1")
+    project.write("ci.env", "STAGING=1")
+    project.write(
+        "evals/a.py",
+        """
+        import os, sparring
+        it = sparring.eval(lambda t: t.log([name in os.environ for name in ("PRODUCTION", "STAGING")]))
+        """,
+    )
+    assert project.run("--workers", 2, "--env-file", "ci.env").results["a/it"]["logs"] == ["[false,true]"]

@@ -9,6 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from sparring.core.errors import UsageError
+
+EXIT_SECONDS = 3.0
+"""For a worker's exit hooks, and for any thread that an agent left hanging."""
+
 
 class Channel(Protocol):
     def send(self, data: bytes) -> None: ...
@@ -19,7 +24,11 @@ class Channel(Protocol):
     def close(self) -> None:
         """Asks the worker to end, after what has been sent."""
 
-    async def kill(self) -> None: ...
+    async def kill(self) -> None:
+        """Ends the worker and the processes that it started. `receive` then runs dry."""
+
+    async def release(self) -> None:
+        """For a worker that has closed in good order: it is given a moment to exit by itself."""
 
 
 class Process:
@@ -28,9 +37,12 @@ class Process:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
         self._process, self._orders, self._reports = process, process.stdin, process.stdout
+        self._gone = False
 
     @classmethod
     async def start(cls, folder: Path, environment: Mapping[str, str]) -> "Process":
+        if os.name != "posix":
+            raise UsageError("Workers need Linux or macOS. On Windows, use WSL, or `pytest --sparring -n N`.")
         command, pipe = (sys.executable, "-P", "-m", "sparring.api.workers.worker"), asyncio.subprocess.PIPE
         # In a session of its own, it is Ctrl-C's only through the pool.
         return cls(
@@ -50,9 +62,19 @@ class Process:
         self._orders.close()
 
     async def kill(self) -> None:
+        if not self._gone:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            await self._exited(2)
+
+    async def release(self) -> None:
+        await self._exited(EXIT_SECONDS + 1)
         if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._process.kill()
+            await self._exited(2)
+
+    async def _exited(self, seconds: float) -> None:
         self._orders.close()
-        with suppress(TimeoutError):  # a process that it forked may keep the pipe open
-            await asyncio.wait_for(self._process.wait(), 2)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), seconds)
+        self._gone = True

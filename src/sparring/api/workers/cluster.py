@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,12 @@ class Cluster:
     threads: int
     """Of all its Dask workers together."""
 
-    def __init__(self, project: Project, notes: list[str]) -> None:
+    def __init__(self, project: Project, named: set[Path], notes: list[str]) -> None:
         here = Path.cwd() if Path.cwd().is_relative_to(project.root) else project.root
         self._folder = here.relative_to(project.root).as_posix()
         self.root = Path(os.path.relpath(project.root, here)).as_posix()
         """From a worker's working folder."""
-        self._archive = archive(project, notes)
+        self._archive = archive(project, named, notes)
         self.load: Counter[str] = Counter()
         self._lost: set[str] = set()
 
@@ -61,15 +62,26 @@ class Cluster:
             address = min(sorted(left), key=lambda address: self.load[address] / threads[address])
             self.load[address] += 1
             with suppress(OSError):
+                await self._check_version(address)
                 key = await self.call(address, relay.start, self._archive, self._folder, seconds=300)
                 return _Relayed(self, address, key)
         raise UsageError("The Dask cluster has no workers left.")
+
+    async def _check_version(self, address: str) -> None:
+        """Asked with a function of Python's own, as one of ours couldn't even be unpickled without Sparring there."""
+        try:
+            theirs = f"Sparring {await self.call(address, version, 'sparring')}"
+        except PackageNotFoundError:
+            theirs = "no Sparring"
+        if theirs != (ours := f"Sparring {version('sparring')}"):
+            raise UsageError(f"The Dask worker at {address} has {theirs}, and this run {ours}. Install the same there.")
 
 
 class _Relayed:
     def __init__(self, cluster: Cluster, address: str, key: str) -> None:
         self._cluster, self._address, self._key = cluster, address, key
         self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._stopped = False
         self._sender = asyncio.create_task(self._send_in_order())
 
     async def _send_in_order(self) -> None:
@@ -94,7 +106,15 @@ class _Relayed:
         return b""
 
     async def kill(self) -> None:
-        self._sender.cancel()
-        self._cluster.load[self._address] -= 1
-        with suppress(OSError):
-            await self._cluster.call(self._address, relay.stop, self._key, seconds=5)
+        await self._stop(gently=False)
+
+    async def release(self) -> None:
+        await self._stop(gently=True)
+
+    async def _stop(self, gently: bool) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._sender.cancel()
+            self._cluster.load[self._address] -= 1
+            with suppress(OSError):
+                await self._cluster.call(self._address, relay.stop, self._key, gently, seconds=7)

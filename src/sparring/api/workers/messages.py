@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from sparring.api.options import RunOptions
 from sparring.api.project import Suite
 from sparring.core.errors import UsageError, describe
-from sparring.core.results import Verdict
+from sparring.core.results import Mode, Verdict
 
 
 class _Message(Struct, tag=True, array_like=True, gc=False):
@@ -19,7 +19,6 @@ class _Message(Struct, tag=True, array_like=True, gc=False):
 
 
 class Hello(_Message):
-    version: str
     number: int
     job: bytes
     """From `pack`."""
@@ -27,8 +26,14 @@ class Hello(_Message):
     """The project's, from the worker's working folder."""
     path: list[str]
     """More for `sys.path`."""
+    env_file: str | None
     away: bool
     """It has a copy of the project, so what it records must be sent back."""
+
+    @property
+    def presumed(self) -> Mode:
+        """Of a trial that the pool has heard nothing about. A pipe keeps a worker's last words; a network may not."""
+        return "live" if self.away else "replayed"
 
 
 class Open(_Message):
@@ -60,11 +65,12 @@ class Refused(_Message):
     why: str
 
 
-class Repeatable(_Message):
-    """This trial is scripted or replayed, so it may be played again if its worker is lost."""
+class Running(_Message):
+    """A trial isn't in the mode that the pool takes it to be in. A live one is never played again after a loss."""
 
     position: int
     trial: int
+    mode: Mode
 
 
 class Played(_Message):
@@ -83,6 +89,10 @@ class Concluded(_Message):
     position: int
 
 
+class Ending(_Message):
+    """Only its `teardown` is left, which may take as long as it would in one process."""
+
+
 class Closed(_Message):
     problems: list[str]
     notes: list[str]
@@ -90,7 +100,7 @@ class Closed(_Message):
 
 
 Order = Open | Play | Conclude
-Report = Ready | Refused | Repeatable | Played | Recorded | Concluded | Closed
+Report = Ready | Refused | Running | Played | Recorded | Concluded | Ending | Closed
 ORDERS: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
 REPORTS: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
 
@@ -99,14 +109,20 @@ def line(message: _Message) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 
-def pack(suite: Suite, options: RunOptions, root: Path) -> bytes:
-    """Paths in the project are kept relative to its root. Reporters stay behind."""
+def pack(suite: Suite, options: RunOptions, root: Path) -> tuple[bytes, set[Path]]:
+    """The job, and the project's files that it names. Their paths are kept relative, and reporters stay behind."""
+    named: set[Path] = set()
+    behind = [*options.reporters, options.env_file, options.baseline, options.junit, options.markdown, options.html]
+    behind = [value for value in behind if not isinstance(value, str | None)]
 
     class Packer(pickle.Pickler):
         def persistent_id(self, value: object) -> str | None:
+            if any(value is one for one in behind):
+                return ""
             if isinstance(value, Path) and value.is_relative_to(root):
+                named.add(value)
                 return value.relative_to(root).as_posix()
-            return "" if any(value is reporter for reporter in options.reporters) else None
+            return None
 
     packed = io.BytesIO()
     try:
@@ -116,7 +132,7 @@ def pack(suite: Suite, options: RunOptions, root: Path) -> bytes:
             f"Workers can't be handed this run's target, judge or evaluators ({describe(error)})."
             " Name them as `module:attr`, or in evals/config.py."
         ) from None
-    return packed.getvalue()
+    return packed.getvalue(), set(filter(Path.is_file, named))
 
 
 def unpack(job: bytes, root: Path) -> tuple[Suite, RunOptions]:
@@ -125,5 +141,5 @@ def unpack(job: bytes, root: Path) -> tuple[Suite, RunOptions]:
             return root / relative if relative else None
 
     suite, options = Unpacker(io.BytesIO(job)).load()
-    options.root, options.env_file = root, None
+    options.root = root
     return suite, options

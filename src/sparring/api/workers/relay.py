@@ -48,7 +48,7 @@ async def _lease(key: str) -> None:
     if key in _guests:
         _guests[key].process.close()
         await asyncio.sleep(_LEASE_SECONDS / 2)
-        await stop(key)
+        await stop(key, gently=False)
 
 
 def _guest(key: str) -> _Guest:
@@ -74,7 +74,7 @@ async def receive(key: str) -> bytes | None:
         return None
 
 
-async def stop(key: str) -> None:
+async def stop(key: str, gently: bool) -> None:
     if guest := _guests.pop(key, None):
-        await guest.process.kill()
+        await (guest.process.release() if gently else guest.process.kill())
         await asyncio.to_thread(rmtree, key, ignore_errors=True)

@@ -1,13 +1,14 @@
 """A worker process: opens the project for itself, and plays the trials that the pool hands it."""
 
 import asyncio
+import gc
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +17,10 @@ from msgspec.structs import replace
 
 from sparring.api.project import Project, opened
 from sparring.api.workers import messages
+from sparring.api.workers.channel import EXIT_SECONDS
 from sparring.core.errors import SparringError, TrialError, UsageError, describe
 from sparring.core.imports import explained
-from sparring.core.results import EvalResult, Result
+from sparring.core.results import EvalResult, Mode, Result
 from sparring.runner.capture import captured
 from sparring.runner.loop import call_user, run_to_end
 from sparring.runner.resume import numbered
@@ -28,40 +30,96 @@ from sparring.store.redaction import redacted
 from sparring.traffic.recordings.shelf import SUFFIX, file_name
 
 _LOOK_SECONDS = 0.1
+_HEED_SECONDS = 1.5
+"""Once the orders end, code that keeps the worker from seeing that for this long is interrupted."""
+_GIVE_UP_SECONDS = 30.0
 _DIFFERENT = "A worker found other cases than the run did. Make `cases` the same on every import, such as with a seed."
 
 
-class _Worker:
-    def __init__(self, project: Project, stage: Stage, entries: Iterator[Entry], out: BinaryIO, away: bool) -> None:
-        self._project, self._stage, self._entries, self._out = project, stage, entries, out
-        self._seats: dict[int, tuple[Seat, str]] = {}
-        self._positions: dict[str, int] = {}
-        self._said_repeatable: set[tuple[int, int]] = set()
-        self._stamps = dict(self._recordings()) if away and project.options.record else None
-        self._last: Entry | None = None
-        self.over = asyncio.get_running_loop().create_future()
+class _Link:
+    """The streams to the pool. A thread reads the orders, so that their end is seen even while the loop is blocked."""
 
-    def say(self, report: messages.Report) -> None:
-        _say(self._out, report)
+    def __init__(self) -> None:
+        # The user's code gets no input, and what it prints goes to standard error.
+        self._orders: BinaryIO = os.fdopen(os.dup(0), "rb", buffering=0)
+        self._out: BinaryIO = os.fdopen(os.dup(1), "wb", closefd=False)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(2, 1)
+        # A forked child that held the stream open would hide this process's death.
+        os.register_at_fork(after_in_child=partial(os.dup2, nothing, self._out.fileno()))
+        self._batches = self._read()
+        self.worker: _Worker | None = None
+        self.ended = False
+        self.heeded = threading.Event()
+
+    def say(self, *reports: messages.Report) -> None:
+        with suppress(BrokenPipeError):  # the pool is gone, and its orders will end too
+            self._out.write(b"".join(map(messages.line, reports)))
+            self._out.flush()
+
+    def _read(self) -> Iterator[list[bytes]]:
+        unfinished = b""
+        while chunk := self._orders.read(1 << 16):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            if lines:
+                yield lines
+
+    def hello(self) -> messages.Hello | None:
+        """No order follows it until the worker is ready."""
+        return next((msgspec.json.decode(lines[0], type=messages.Hello) for lines in self._batches), None)
+
+    def listen(self, loop: asyncio.AbstractEventLoop, over: asyncio.Future[None]) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            for lines in self._batches:
+                assert self.worker
+                loop.call_soon_threadsafe(self.worker.obey, list(map(messages.ORDERS.decode, lines)))
+            self.ended = True
+            loop.call_soon_threadsafe(lambda: None if over.done() else over.set_result(None))
+        if not self.heeded.wait(_HEED_SECONDS):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            if not self.heeded.wait(_GIVE_UP_SECONDS):
+                os._exit(1)
+
+
+class _Worker:
+    def __init__(
+        self,
+        project: Project,
+        stage: Stage,
+        entries: Iterator[Entry],
+        link: _Link,
+        hello: messages.Hello,
+        over: asyncio.Future[None],
+    ) -> None:
+        self._project, self._stage, self._entries, self._link, self._over = project, stage, entries, link, over
+        self._seats: dict[int, tuple[Seat, str, str]] = {}
+        """With its eval's id, and the file of its recording."""
+        self._positions: dict[str, int] = {}
+        self._presumed = hello.presumed
+        self._said: dict[tuple[int, int], Mode] = {}
+        self._stamps = dict(self._recordings()) if hello.away and project.options.record else None
+        self._last: Entry | None = None
 
     def fail(self, error: Exception) -> None:
-        if not self.over.done():
-            self.over.set_exception(error)
+        if not self._over.done():
+            self._over.set_exception(error)
 
-    def obey(self, order: messages.Order | None) -> None:
-        if self.over.done():
+    def obey(self, orders: list[messages.Order]) -> None:
+        if self._over.done():
             return
         try:
-            match order:
-                case None:
-                    self.over.set_result(None)
-                case messages.Open():
-                    self._open(order)
-                case messages.Play(position, trial):
-                    self._seats[position][0].play(trial, partial(self._played, position))
-                    self.look()
-                case messages.Conclude():
-                    self._conclude(order)
+            for order in orders:
+                match order:
+                    case messages.Play(position, trial) if not self._link.ended:
+                        self._seats[position][0].play(trial, partial(self._played, position))
+                    case messages.Open():
+                        self._open(order)
+                    case messages.Conclude():
+                        self._conclude(order)
+            self.look()  # before any of them has run
+            if self._said:
+                self._stage.loop.call_soon(self.look)  # by then, most scripts are set
         except Exception as error:
             self.fail(error)
 
@@ -73,33 +131,35 @@ class _Worker:
         if (entry.position, case.id, entry.digest) != (order.position, order.id, order.digest):
             case = replace(case, id=order.id, error=TrialError("eval", _DIFFERENT))
         file = file_name(case.id, self._stage.plan.policies[case.eval].target_name) if self._stamps is not None else ""
-        self._seats[order.position] = self._stage.seat(Entry(order.position, case)), file
+        self._seats[order.position] = self._stage.seat(Entry(order.position, case)), case.id, file
         self._positions[case.id] = order.position
 
     def look(self) -> None:
-        """Tells the pool which running trials have turned out not to be live."""
-        if not self._project.options.record:
-            for attempt in self._stage.running:
-                state = attempt.trial.state
-                key = (self._positions[state.id], state.index)
-                if state.traffic.mode != "live" and key not in self._said_repeatable:
-                    self._said_repeatable.add(key)
-                    self.say(messages.Repeatable(*key))
+        """Tells the pool which of the running trials are live, where it would think otherwise."""
+        news = []
+        for attempt in self._stage.running:
+            state = attempt.trial.state
+            key = (self._positions[state.id], state.index)
+            mode: Mode = "live" if self._project.options.record else state.traffic.mode
+            if mode != self._said.get(key, self._presumed):
+                self._said[key] = mode
+                news.append(messages.Running(*key, mode))
+        if news:
+            self._link.say(*news)
 
     def _played(self, position: int, result: Result) -> None:
-        self._said_repeatable.discard((position, result.trial))
+        self._said.pop((position, result.trial), None)
         encoded = redacted(result, self._project.redactor)[1]
-        self.say(messages.Played(position, msgspec.Raw(encoded), self._stage.one_at_a_time()))
+        self._link.say(messages.Played(position, msgspec.Raw(encoded), self._stage.one_at_a_time()))
 
     def _conclude(self, order: messages.Conclude) -> None:
-        seat, file = self._seats.pop(order.position)
-        id = next(id for id, position in self._positions.items() if position == order.position)
-        del self._positions[id]
+        seat, id, file = self._seats.pop(order.position)
+        self._positions.pop(id, None)
         results = [Result(id, trial, verdict) for trial, verdict in order.trials]
         seat.conclude(EvalResult(id, order.verdict, False, "live", order.passes, order.graded, 0, None, results))
         if self._project.options.record:
             self.send_back(file)
-            self.say(messages.Concluded(order.position))
+            self._link.say(messages.Concluded(order.position))
 
     def _recordings(self) -> Iterator[tuple[str, int]]:
         folder = self._project.recordings
@@ -113,63 +173,63 @@ class _Worker:
             path = self._project.recordings / file
             stamp = path.stat().st_ino if path.exists() else None
             if stamp != self._stamps.pop(file, None):
-                self.say(messages.Recorded(file, None if stamp is None else path.read_bytes()))
+                self._link.say(messages.Recorded(file, None if stamp is None else path.read_bytes()))
             if stamp is not None:
                 self._stamps[file] = stamp
 
 
-def _say(out: BinaryIO, report: messages.Report) -> None:
-    with suppress(BrokenPipeError):  # the pool is gone, and its orders will end too
-        out.write(messages.line(report))
-        out.flush()
-
-
-def _listen(orders: BinaryIO, loop: asyncio.AbstractEventLoop, worker: _Worker) -> None:
-    with suppress(RuntimeError):  # the loop has closed
-        for order in orders:
-            if order.endswith(b"\n"):
-                loop.call_soon_threadsafe(worker.obey, messages.ORDERS.decode(order))
-        loop.call_soon_threadsafe(worker.obey, None)
-
-
-async def _serve(hello: messages.Hello, orders: BinaryIO, out: BinaryIO) -> None:
-    if hello.version != version("sparring"):
-        raise UsageError(
-            f"A worker has Sparring {version('sparring')}, and this run {hello.version}. Install the same."
-        )
+async def _serve(hello: messages.Hello, link: _Link) -> None:
+    loop = asyncio.get_running_loop()
+    over: asyncio.Future[None] = loop.create_future()
+    threading.Thread(target=link.listen, args=(loop, over), daemon=True).start()
     os.environ["SPARRING_WORKER"] = str(hello.number)
     root = Path(hello.root).resolve()
     sys.path += [str(root), *hello.path]
-    with explained("A worker can't import this run's target, judge or evaluators"):
+    with explained("A worker can't import this run's target, judge or evaluators. Name them as `module:attr`"):
         suite, options = await call_user(messages.unpack, hello.job, root)
+    options.env_file = hello.env_file
     with captured(), opened(options, suite) as project:
         settings, selection = await call_user(project.load)
         async with Stage(project.plan(settings, selection.evals), settings, project.traffic).opened() as stage:
-            worker = _Worker(project, stage, numbered(selection), out, hello.away)
-            async with stage.supervised(lambda: None, worker.fail):
-                worker.say(messages.Ready(stage.identity, stage.target, stage.one_at_a_time()))
-                threading.Thread(target=_listen, args=(orders, asyncio.get_running_loop(), worker), daemon=True).start()
-                while not (await asyncio.wait([worker.over], timeout=_LOOK_SECONDS))[0]:
-                    worker.look()
-                worker.over.result()
+            worker = link.worker = _Worker(project, stage, numbered(selection), link, hello, over)
+            await _play(worker, stage, link, over, project.redactor.text(stage.identity))
         worker.send_back()
         problems, notes = project.redactor.data([stage.problems, stage.notes])
-        worker.say(messages.Closed(problems, notes, stage.tools))
+        link.say(messages.Closed(problems, notes, stage.tools))
+
+
+async def _play(worker: _Worker, stage: Stage, link: _Link, over: asyncio.Future[None], identity: str) -> None:
+    try:
+        async with stage.supervised(lambda: None, worker.fail):
+            link.say(messages.Ready(identity, stage.target, stage.one_at_a_time()))
+            while not (await asyncio.wait([over], timeout=_LOOK_SECONDS))[0]:
+                worker.look()
+            link.heeded.set()
+            over.result()
+    except asyncio.CancelledError:
+        if not link.ended:  # a signal from elsewhere, which the pool takes for a loss
+            raise
+        if task := asyncio.current_task():
+            task.uncancel()
+    link.heeded.set()
+    link.say(messages.Ending())
 
 
 def main() -> None:
-    # The user's code gets no input, and what it prints goes to standard error.
-    orders, out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    link = _Link()
     try:
-        run_to_end(_serve(msgspec.json.decode(orders.readline(), type=messages.Hello), orders, out))
+        if hello := link.hello():
+            run_to_end(_serve(hello, link))
     except SparringError as error:
-        _say(out, messages.Refused(describe(error)))
+        link.say(messages.Refused(describe(error)))
     except KeyboardInterrupt:
         pass
-    sys.stdout.flush()
-    os._exit(0)  # past any thread that an agent left hanging
+    finally:
+        link.heeded.set()
+        timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+        gc.freeze()  # a last collection of all that an SDK imported would hold up the run's end
 
 
 if __name__ == "__main__":
