@@ -38,11 +38,15 @@ CONFIG = """
 """
 
 
+PASSING = "import sparring\nit = sparring.eval(lambda t: t.score('s', 1))\n"
+
+
 def run_pytest(project, *args, env=None):
+    """With no other plugins, which would take most of the time."""
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-rA", *args],
+        [sys.executable, "-m", "pytest", "-rA", "-p", "sparring", "-p", "xdist", *args],
         cwd=project.root,
-        env={**os.environ, **(env or {})},
+        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **(env or {})},
         capture_output=True,
         text=True,
     )
@@ -108,4 +112,82 @@ def test_without_the_flag_nothing_changes(suite):
             assert [name for name in sys.modules if name.startswith("sparring.")] == ["sparring.pytest_plugin"]
         """,
     )
-    assert run_pytest(suite).outcomes == {"test_imports": "PASSED"}
+    assert run_pytest(suite, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}).outcomes == {"test_imports": "PASSED"}
+
+
+@pytest.mark.parametrize("xdist", [[], ["-n", "1"]])
+def test_no_eval_and_no_test_is_passed_over(project, xdist):
+    project.write("pytest.ini", "[pytest]\ntestpaths = tests")
+    project.write("tests/test_a.py", "def test_a(): pass")
+    project.write("evals/build/b.py", PASSING.replace("it =", "built ="))
+    (project.root / "evals/link.py").symlink_to(project.write("shared/c.py", PASSING.replace("it =", "linked =")))
+    project.write("evals/test_d.py", PASSING.replace("it =", "test_eval =") + "def test_plain(): assert 1 == 2")
+    done = run_pytest(project, "--sparring", "-W", "error", *xdist)
+    passed = dict.fromkeys(["test_a", "built", "linked", "test_eval"], "PASSED")
+    assert done.outcomes == passed | {"test_plain": "FAILED"}
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "cause"),
+    [
+        ("import nowhere", ["--continue-on-collection-errors"], "No module named 'nowhere'"),
+        ("import nowhere", ["-n", "1"], "No module named 'nowhere'"),
+        ("import pytest; pytest.importorskip('nowhere')", [], "could not import 'nowhere'"),
+        ("async def forgotten(t): assert False", [], "forgotten would never run"),
+        ("", ["--sparring-target", "nowhere:reply"], "No module named 'nowhere'"),
+        ("", ["-n", "1", "--dist", "each"], "--dist each"),
+    ],
+)
+def test_what_keeps_an_eval_from_running_is_red_in_the_report_too(project, source, flags, cause):
+    project.write("evals/a.py", PASSING)
+    project.write("evals/b.py", source)
+    done = run_pytest(project, "--sparring", "--sparring-markdown", "summary.md", *flags)
+    report = (project.root / "summary.md").read_text()
+    assert (done.returncode > 0, cause in done.text, "_pytest" in done.text) == (True, True, False)
+    assert (report.startswith("## ❌"), cause in report) == (True, True)
+
+
+def test_no_evals_or_two_projects_are_errors(project):
+    project.write("one/evals/a.py", "")
+    project.write("one/test_a.py", "def test_a(): pass")
+    project.write("two/evals/a.py", PASSING)
+    done = run_pytest(project, "one", "--sparring")
+    assert (done.returncode, "no evals to run" in done.text) == (1, True)
+    assert "once for each" in run_pytest(project, "one", "two", "--sparring").text
+
+
+def test_a_crash_and_a_skip_mark_each_leave_one_result_and_an_annotation(project):
+    crash = "crash = sparring.eval(lambda t: __import__('os')._exit(1))\nmarked = sparring.eval(lambda t: 1 / 0)"
+    project.write("evals/a.py", PASSING + crash)
+    project.write("conftest.py", "def pytest_collection_modifyitems(items): items[2].add_marker('skip')")
+    done = run_pytest(project, "--sparring", "-n", "1", env={"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": ""})
+    saved = project.sparring("show", "latest", "--json")
+    assert saved.verdicts == {"a/it": "passed", "a/crash": "failed", "a/marked": "skipped"}
+    assert (saved.json["state"], "crashed" in saved.results["a/crash"]["error"]) == ("finished", True)
+    assert "\n::error file=evals/a.py,line=3,title=a/crash::" in done.stdout
+
+
+def test_an_eval_is_played_once_however_often_pytest_asks(project):
+    project.write("evals/a.py", "import sparring\nit = sparring.eval(lambda t: open('ran', 'a').write('x') / 0)")
+    project.write(
+        "conftest.py",
+        """
+        from _pytest.runner import runtestprotocol
+
+        def pytest_runtest_protocol(item, nextitem):
+            runtestprotocol(item, nextitem=nextitem)
+        """,
+    )
+    done = run_pytest(project, "--sparring", "--keep-duplicates", "evals", "evals", env={"COLUMNS": "200"})
+    assert (done.returncode, (project.root / "ran").read_text()) == (1, "x")
+    assert ("0 passed, 1 failed" in done.stdout, "::it - ZeroDivisionError" in done.stdout) == (True, True)
+
+
+def test_ordinary_tests_see_neither_dotenv_nor_placeholder_keys(project, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    project.write(".env", "SHOP=1")
+    seen = "import os\nseen = lambda: ('SHOP' in os.environ) + ('OPENAI_API_KEY' in os.environ)\nearly = seen()\n"
+    project.write("evals/a.py", seen + "import sparring\n@sparring.eval\ndef it(t): assert early == seen() == 2")
+    project.write("test_b.py", seen + "def test_b(): assert early == seen() == 0")
+    for xdist in ([], ["-n", "1"]):
+        assert run_pytest(project, "--sparring", *xdist).outcomes == {"it": "PASSED", "test_b": "PASSED"}

@@ -1,16 +1,25 @@
 """An eval file and an eval, as pytest sees them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from sparring.core.errors import SparringError
 from sparring.core.results import EvalResult
-from sparring.reports.failures import explain, particulars, telling_trial
+from sparring.reports.failures import explain, headline, particulars, telling_trial
 from sparring.reports.text import one_line, printable
 from sparring.runner.selection import Case
+
+if TYPE_CHECKING:
+    from sparring.testing.pytest_session import EvalSession
+
+_ACTIVE_MARKS = frozenset(
+    {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "timeout", "flaky"}
+)
 
 
 class EvalFailed(SparringError):
@@ -18,64 +27,96 @@ class EvalFailed(SparringError):
 
 
 class EvalFile(pytest.File):
-    cases: Callable[[], Iterator[tuple[str, Case]]]
-    """Each with its eval's id."""
-    play: Callable[["EvalItem"], EvalResult]
-    strict: bool
+    owner: "EvalSession"
+    prefix: str
+    """Of its evals' ids."""
 
     def collect(self) -> Iterator["EvalItem"]:
+        marks: dict[str, pytest.Mark | None] = {}
         try:
-            for eval_id, case in self.cases():
+            for eval_id, case in self.owner.cases(self.prefix):
                 row = one_line(case.id.removeprefix(eval_id).removeprefix("/"))
                 name = eval_id.rpartition("/")[2] + f"[{row}]" * bool(row)
                 # Only an id given as text is split at its bracket, as those that `--lf` reads are.
                 item = EvalItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}")
-                item.eval_id, item.case, item.file = eval_id, case, self
-                item.extra_keyword_matches.add(case.id)
+                item.eval_id, item.case, item.owner = eval_id, case, self.owner
+                item.extra_keyword_matches.update([case.id, *case.tags])
                 for tag in case.tags:
-                    item.mark_with(tag)
+                    if tag not in marks:
+                        marks[tag] = self._mark(tag)
+                    if mark := marks[tag]:
+                        item.own_markers.append(mark)
                 yield item
         except SparringError as error:
             raise self.CollectError(printable(str(error))) from None
+
+    def _mark(self, tag: str) -> pytest.Mark | None:
+        """So that `-m` selects by tag. A tag such as "skip" must not act as pytest's own mark."""
+        if not tag.replace("-", "_").isidentifier() or tag[0] == "_" or tag in _ACTIVE_MARKS:
+            return None
+        self.config.addinivalue_line("markers", f"{tag}: a tag of an eval")
+        mark: pytest.Mark = getattr(pytest.mark, tag).mark
+        return mark
+
+
+class OrdinaryTests(pytest.Module):
+    """The test functions of an eval file, from the one import of it."""
+
+    owner: "EvalSession"
+    prefix: str
+
+    def _getobj(self) -> Any:
+        return self.owner.module(self.prefix)
+
+    def collect(self) -> Any:
+        with suppress(SparringError):  # its `EvalFile` reports that
+            return super().collect()
+        return []
 
 
 class EvalItem(pytest.Item):
     eval_id: str
     case: Case
-    file: EvalFile
+    owner: "EvalSession"
+    position: int
+    """Among the selected evals."""
     result: EvalResult | None = None
+    """Until it is handed to the run."""
+    _ending: Callable[[], BaseException] | None = None
+    _played = False
 
-    def mark_with(self, tag: str) -> None:
-        """So that `-m` selects by tag. A tag such as "skip" must not act as pytest's own mark."""
-        self.extra_keyword_matches.add(tag)
-        if tag.replace("-", "_").isidentifier() and tag[0] != "_" and tag not in _ACTIVE_MARKS:
-            if not any(line.partition(":")[0] == tag for line in self.config.getini("markers")):
-                self.config.addinivalue_line("markers", f"{tag}: a tag of an eval")
-            self.add_marker(tag)
+    def setup(self) -> None:
+        self.owner.stage()
 
     def runtest(self) -> None:
-        self.result = result = self.file.play(self)
-        trial = telling_trial(result)
-        if result.verdict == "skipped":
-            raise pytest.skip.Exception(one_line(particulars(result)), _use_item_location=True)
-        if result.verdict != "passed":
-            heading = f"{result.verdict.upper()} {result.id}  ({particulars(result)})"
-            text = printable("\n  ".join([heading, *explain(trial)]))
-            if result.verdict == "failed" or self.file.strict:
-                raise EvalFailed(text)
-            self.add_report_section("call", "sparring", text)
+        """A plugin that runs a failed test again gets the same answer, as the run keeps one result for each eval."""
+        if not self._played:
+            self.result = self.owner.play(self.case)
+            self._played, self._ending = True, self._judge(self.result)
+        if self._ending:
+            raise self._ending()
 
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+    def _judge(self, result: EvalResult) -> Callable[[], BaseException] | None:
+        if result.verdict == "passed":
+            return None
+        if result.verdict == "skipped":
+            return partial(pytest.skip.Exception, one_line(particulars(result)), _use_item_location=True)
+        trial = telling_trial(result)
+        # The first line is all that pytest's short summary shows.
+        cause = "scored: " * (result.verdict == "scored") + one_line(headline(trial))
+        text = printable("\n  ".join([f"{cause}  ({particulars(result)})", *explain(trial)]))
+        if result.verdict == "failed" or self.owner.options.strict:
+            return partial(EvalFailed, text)
+        self.add_report_section("call", "sparring", text)
+        return None
+
+    def _repr_failure_py(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        """Unlike `repr_failure`, this is also asked about a failed `setup`."""
         if isinstance(excinfo.value, SparringError):
             return printable(str(excinfo.value))
-        return super().repr_failure(excinfo, style)
+        return super()._repr_failure_py(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         code = getattr(self.case.eval.function, "__code__", None)
         line = code.co_firstlineno - 1 if code and code.co_filename == str(self.path) else 0
         return self.path, line, one_line(self.case.id)
-
-
-_ACTIVE_MARKS = frozenset(
-    {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "timeout", "flaky"}
-)

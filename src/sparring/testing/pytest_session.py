@@ -1,12 +1,13 @@
 """`pytest --sparring`: pytest picks the evals and their order, and the one runner plays each.
 
-Under xdist the workers collect and play, and the controller keeps the run. A result travels on its test's report.
+Under xdist the workers collect and play, and the main process keeps the run.
 """
 
 from collections.abc import Generator, Iterator
-from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import cached_property, partial
+from contextlib import AsyncExitStack, ExitStack
+from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import click
@@ -18,167 +19,193 @@ from sparring.api.saved_run import SavedRun
 from sparring.cli.options import options_from
 from sparring.cli.run import command
 from sparring.core.ambient import acting_as
-from sparring.core.errors import UsageError
+from sparring.core.errors import SparringError, UsageError
 from sparring.core.results import EvalResult, Result
-from sparring.core.summary import Summary
 from sparring.evals.definition import Eval
-from sparring.evals.trial import Settings
-from sparring.reports.console import closing_notes, totals
 from sparring.reports.text import printable
 from sparring.runner.capture import captured
-from sparring.runner.discovery import eval_files, evals_in
+from sparring.runner.discovery import evals_in
 from sparring.runner.loop import Loop
-from sparring.runner.project import PACKAGE, find_root
+from sparring.runner.project import import_file
 from sparring.runner.scheduler import Scheduler
 from sparring.runner.selection import Case, Filters, Selection
 from sparring.runner.stage import Stage
 from sparring.runner.venue import Entry
 from sparring.store.redaction import redacted
-from sparring.testing.pytest_items import EvalFile, EvalItem
+from sparring.testing.pytest_items import EvalFile, EvalItem, OrdinaryTests
+from sparring.testing.pytest_project import EvalFiles, Variables, project_root
+from sparring.testing.pytest_run import PytestRun, Word
 
 _SUITE = Suite(command="pytest")
+_Wrapper = Generator[None, Any, Any]
 
 
 class EvalSession:
     _stage: Stage | None = None
-    _summary: Summary | None = None
-    _begun = False
+    _run: PytestRun | None = None
+    """None in an xdist worker."""
 
     def __init__(self, config: pytest.Config, flags: list[str]) -> None:
-        self._config, self._stack, self._async_stack, self._loop = config, ExitStack(), AsyncExitStack(), Loop()
+        self._config, self._async_stack, self._loop, self._variables = config, AsyncExitStack(), Loop(), Variables()
         config.add_cleanup(self._loop.close)
-        config.add_cleanup(self._stack.close)
         try:
-            self._options = options = options_from(command.make_context("run", flags).params)
-            options.root, options.quiet = _root(config), True
-            self._files = {path: name for name, path in eval_files(options.root).items()}
-            self._saved = SavedRun(_SUITE, options)
-            self._stack.callback(self._saved.close)
-            self._project: Project = self._stack.enter_context(opened(options, _SUITE))
-            self._settings: Settings = self._project.settings()
-        except (click.ClickException, UsageError) as error:
-            raise pytest.UsageError(getattr(error, "format_message", error.__str__)()) from None
-        self._collected: dict[Path, int] = {}
-        self._positions: dict[str, int] = {}
-        self._evals: dict[Eval, None] = {}
+            with ExitStack() as stack:
+                self._open(flags, stack)
+                config.add_cleanup(stack.pop_all().close)
+        except (click.ClickException, SparringError) as error:
+            raise pytest.UsageError(printable(getattr(error, "format_message", error.__str__)())) from None
+        self._variables.show(False)
+        self._collected: dict[str, int] = {}
+        self._items: list[EvalItem] = []
         self._problems: list[str] = []
         self._notes: list[str] = []
-        self._whole = False
+
+    def _open(self, flags: list[str], stack: ExitStack) -> None:
+        config = self._config
+        self.options = options = options_from(command.make_context("run", flags).params)
+        options.root, options.quiet = (root := project_root(config)), True
+        saved = None if hasattr(config, "workerinput") else stack.enter_context(SavedRun(_SUITE, options))
+        if config.getoption("dist", None) == "each":
+            raise UsageError("--dist each would play every eval in every worker. Use --sparring-trials to repeat them.")
+        self._files = EvalFiles(config, root)
+        with self._variables.noted():
+            self._project: Project = stack.enter_context(opened(options, _SUITE))
+        self._settings = self._project.settings()
+        if saved:
+            self._run = PytestRun(saved, self._project, self._settings.config, self._files.paths, self._loop)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
-        others = yield
-        if file_path.resolve() not in self._files:
-            return others
-        file = EvalFile.from_parent(parent, path=file_path)
-        file.cases, file.play, file.strict = partial(self._cases, file_path.resolve()), self._play, self._options.strict
-        return [file]
+    def pytest_ignore_collect(self, collection_path: Path) -> _Wrapper:
+        ignored = yield
+        return ignored and not self._files.passed_over(collection_path)
 
-    def _cases(self, path: Path) -> Iterator[tuple[str, Case]]:
-        count = 0
-        for id, eval in evals_in(self._files[path], path, self._project.root).items():
-            self._project.check_judge(eval.judge)
-            for case in Selection({id: eval}, Filters()):
-                self._project.traffic.claim(case.id)
-                count += 1
-                yield id, case
-        self._collected[path] = count
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> _Wrapper:
+        others = yield
+        if file_path.suffix != ".py" or (prefix := self._files.prefix(file_path)) is None:
+            return others
+        tested = any(type(other) is pytest.Module for other in others)
+        ours: list[Any] = [kind.from_parent(parent, path=file_path) for kind in (EvalFile, OrdinaryTests)[: 1 + tested]]
+        for file in ours:
+            file.owner, file.prefix = self, prefix
+        return [*ours, *(other for other in others if not isinstance(other, pytest.Module))]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
+        return [] if type(obj) is Eval else None
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._variables.show(isinstance(collector, EvalFile | OrdinaryTests))
+
+    def module(self, prefix: str) -> ModuleType:
+        return import_file(self._files.paths[prefix], self._project.root)
+
+    def cases(self, prefix: str) -> Iterator[tuple[str, Case]]:
+        """Each with its eval's id."""
+        project, count = self._project, 0
+        try:
+            evals = evals_in(prefix, self._files.paths[prefix], project.root)
+            for id, eval in evals.items():
+                project.check_judge(eval.judge)
+                for case in Selection({id: eval}, Filters()):
+                    project.traffic.claim(case.id)
+                    count += 1
+                    yield id, case
+        except (SparringError, pytest.skip.Exception) as error:
+            skipped = f"evals/{prefix}.py skips itself on import ({error}). Call t.skip in its evals."
+            self._problems.append(project.redactor.text(str(error) if isinstance(error, SparringError) else skipped))
+            raise UsageError(self._problems[-1]) from None
+        self._collected[prefix] = count
+        if self._run:
+            self._run.evals |= evals
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """An eval is played once, even with --keep-duplicates."""
+        items[:] = {(one.nodeid, one.case.id) if isinstance(one, EvalItem) else id(one): one for one in items}.values()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        items = [item for item in session.items if isinstance(item, EvalItem)]
-        self._positions = {item.nodeid: position for position, item in enumerate(items)}
-        self._evals = dict.fromkeys(item.case.eval for item in items)
-        self._whole = len(self._collected) == len(self._files) and len(items) == sum(self._collected.values())
+        self._items = [item for item in session.items if isinstance(item, EvalItem)]
+        for position, item in enumerate(self._items):
+            item.position = position
+        if len(self._collected) == len(self._files.paths) and not any(self._collected.values()):
+            self._problems.append("There are no evals to run. Mark a function in evals/*.py with @sparring.eval.")
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> _Wrapper:
+        self._variables.show(isinstance(item, EvalItem))
         if isinstance(item, EvalItem):
             return (yield)
+        if self._run:
+            self._run.flush(now=True)
         with acting_as("target"):  # an ordinary test's model calls are its own business
             return (yield)
 
     @cached_property
-    def _opened_stage(self) -> Stage | UsageError:
-        stage = Stage(self._project.plan(self._settings, self._evals), self._settings, self._project.traffic)
+    def _opened_stage(self) -> Stage | str:
+        plan = self._project.plan(self._settings, dict.fromkeys(item.case.eval for item in self._items))
+        stage = Stage(plan, self._settings, self._project.traffic)
         try:
             self._stage = self._loop.run(self._async_stack.enter_async_context(stage.opened()))
-        except UsageError as error:
-            return UsageError(self._project.redactor.text(str(error)))
+        except SparringError as error:
+            self._problems.append(self._project.redactor.text(str(error)))
+            return self._problems[-1]
         return stage
 
-    def _play(self, item: EvalItem) -> EvalResult:
-        if isinstance(stage := self._opened_stage, UsageError):
-            raise stage
-        kept = _Kept(self._project)
+    def stage(self) -> Stage:
+        """It is opened for the first eval."""
+        if isinstance(stage := self._opened_stage, str):
+            raise UsageError(stage)
+        return stage
+
+    def play(self, case: Case) -> EvalResult:
+        stage, kept = self.stage(), _Kept(self._project, self._run)
         with captured():
-            self._loop.run(Scheduler(stage.plan, stage, kept).run([Entry(0, item.case)]))
+            self._loop.run(Scheduler(stage.plan, stage, kept).run([Entry(0, case)]))
         return kept.result
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> _Wrapper:
         report = yield
-        if isinstance(item, EvalItem) and item.result and self._stage and call.when == "call":
-            place = (self._positions[item.nodeid], len(self._positions), item.eval_id, self._stage.target)
-            report.sparring = msgspec.json.encode((*place, item.result)).decode()
-            item.result = None
+        if isinstance(item, EvalItem) and (item.result or call.when == "setup"):
+            target = self._stage.target if self._stage else None
+            word = Word(item.position, len(self._items), item.eval_id, item.case.id, target, item.result)
+            report.sparring, item.result = word if self._run else msgspec.json.encode(word), None
         return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(self._config, "workerinput") or not (sent := vars(report).pop("sparring", None)):
-            return
-        position, count, id, target, result = msgspec.json.decode(sent, type=tuple[int, int, str, Any, EvalResult])
-        if not self._begun:
-            self._begun = True
-            self._saved.begin(target, {"the command": "pytest"}, count)
-            self._loop.run(self._saved.listen(self._project, self._settings.config, self._by_id.values()))
-        recorder, entry = self._saved.recorder, Entry(position, Case(result.id, self._by_id[id]))
-        recorder.eval_started(entry)
-        result.results = [recorder.trial_done(entry, trial) for trial in result.results]
-        recorder.eval_done(entry, result)
-        recorder.flush()
-        self._loop.run(recorder.catch_up())
-
-    @cached_property
-    def _by_id(self) -> dict[str, Eval]:
-        """The controller collects nothing, and so imports each file that it can."""
-        found: dict[str, Eval] = {}
-        for path in self._collected or self._files:
-            with suppress(UsageError):
-                found |= evals_in(self._files[path], path, self._project.root)
-        return found
+        if self._run:
+            if hasattr(report, "sparring"):
+                self._variables.show(True)  # for the reporters
+            self._run.hear(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        self._variables.show(False)  # from the worker that may take its place
         problems, notes = getattr(node, "workeroutput", {}).get("sparring", ((), ()))
         self._problems += problems
         self._notes += notes
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._variables.show(True)
         self._loop.run(self._async_stack.aclose())
         if self._stage:
-            self._problems += [*self._stage.problems, *self._project.traffic.problems(self._whole)]
+            whole = len(self._collected) == len(self._files.paths) and len(self._items) == sum(self._collected.values())
+            self._problems += [*self._stage.problems, *self._project.traffic.problems(whole)]
             self._notes += self._stage.notes
         problems, notes = self._project.redactor.data([list(dict.fromkeys(self._problems)), self._notes])
-        if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["sparring"] = (problems, notes)
-        elif self._begun:
-            info = self._saved.info
-            info.problems, info.notes = problems, info.notes + notes
-            whole = self._saved.recorder.evals_done == info.selected
-            info.state, info.stopped = (
-                ("finished", None) if whole else ("stopped", "pytest ended before every eval had run.")
-            )
-            self._summary = self._loop.run(self._saved.conclude())
-            if self._summary.exit_code and session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._run is None:
+            vars(self._config)["workeroutput"]["sparring"] = (problems, notes)
+        elif not self._run.finish(problems, notes) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if (summary := self._summary) is not None:
+        if self._run and (lines := list(self._run.lines())):
             terminalreporter.section("sparring")
-            for line in (*closing_notes(summary), totals(summary), f"sparring show {summary.run_id}"):
-                terminalreporter.line(printable(line))
+            for line in lines:
+                terminalreporter.line(line)
 
 
 class _Kept:
@@ -186,8 +213,8 @@ class _Kept:
 
     result: EvalResult
 
-    def __init__(self, project: Project) -> None:
-        self._redactor = project.redactor
+    def __init__(self, project: Project, run: PytestRun | None) -> None:
+        self._redactor, self._run = project.redactor, run
 
     def eval_started(self, entry: Entry) -> None:
         pass
@@ -199,17 +226,9 @@ class _Kept:
         self.result = result
 
     def flush(self) -> None:
-        pass
+        """Earlier evals' results, while this one takes its time."""
+        if self._run:
+            self._run.flush()
 
     async def catch_up(self) -> None:
         pass
-
-
-def _root(config: pytest.Config) -> Path:
-    """The project that the first path on the command line is in, or holds."""
-    for argument in config.args:
-        path = (config.invocation_params.dir / argument.partition("::")[0]).resolve()
-        for folder in (path, *path.parents):
-            if folder.name == PACKAGE or (folder == path and (folder / PACKAGE).is_dir()):
-                return folder.parent if folder.name == PACKAGE else folder
-    return find_root()
