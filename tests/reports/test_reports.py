@@ -167,3 +167,10 @@ def test_a_target_flag_that_no_eval_uses_is_checked_and_named(project):
     project.write("evals/a.py", "import sparring\nown = sparring.eval(target=lambda m: m)(lambda t: t.send('hi'))")
     assert project.sparring("run", "--target", "nowhere").code == 2
     assert "--target wasn't used" in project.sparring("run", "--target", "json:dumps").out
+
+
+def test_a_steps_summary_keeps_what_its_earlier_commands_wrote(project):
+    project.sparring("init")
+    path = project.write("step.md", "Earlier\n")
+    assert project.sparring("run", "--markdown", path, env={"GITHUB_STEP_SUMMARY": str(path)}).code == 0
+    assert path.read_text().startswith("Earlier\n## ✅")

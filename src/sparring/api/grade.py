@@ -91,8 +91,6 @@ class _NoAgent(Target):
 class _SavedRun:
     """A run's results as examples. Where an eval ran several trials, each is an example of its own."""
 
-    unique_ids = True
-
     def __init__(self, run: RunFile) -> None:
         if not run.finished:
             raise UsageError(

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager, ExitStack, closing, redirect_stdout
+from contextlib import AbstractAsyncContextManager, ExitStack, closing, nullcontext, redirect_stdout
 from typing import Any
 
 from sparring.api.options import RunOptions, run_options
@@ -39,7 +39,7 @@ async def run_suite(suite: Suite, options: RunOptions, after: After | None = Non
     """If it is cancelled, it saves and reports what has finished before it raises."""
     stdout = sys.stdout
     with (
-        redirect_stdout(sys.stderr if options.json else stdout),
+        redirect_stdout(sys.stderr) if options.json else nullcontext(),
         SavedRun(suite, options) as saved,
         captured(),
         opened(options, suite) as project,

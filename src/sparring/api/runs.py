@@ -13,6 +13,7 @@ from sparring.reports.trial_text import trial_lines
 from sparring.runner.project import find_root
 from sparring.store.run_file import BENEATH, RunFile
 from sparring.store.runs import run_paths
+from sparring.store.totals import totals
 
 
 def runs(limit: int | None) -> Iterator[dict[str, Any]]:
@@ -20,7 +21,7 @@ def runs(limit: int | None) -> Iterator[dict[str, Any]]:
     for path in run_paths(find_root())[:limit]:
         try:
             run = RunFile(path)
-            yield {**asdict(run.info), **asdict(run.counts()), "state": run.state, "path": str(path)}
+            yield {**asdict(run.info), **asdict(totals(run).counts), "state": run.state, "path": str(path)}
         except RunFileError as error:
             yield {"run_id": path.stem, "state": "unreadable", "error": str(error), "path": str(path)}
 

@@ -26,6 +26,7 @@ from sparring.runner.project import find_root
 from sparring.runner.recorder import Recorder
 from sparring.store.run_file import RunFile
 from sparring.store.runs import ignore_in_git, new_run_id, open_run, runs_folder, timestamp
+from sparring.store.totals import add_up
 from sparring.store.writer import RunWriter, create
 
 After = Callable[[Summary], Awaitable[list[str]]]
@@ -107,7 +108,8 @@ class SavedRun:
         stored = RunFile(self._writer.path)
         stored.info = info
         info.ungraded_ground_truth = stored.ungraded_ground_truth()
-        summary, sections, gate_failed = summary_of(stored), [], None
+        self._writer.save("totals", totals := add_up(stored))
+        summary, sections, gate_failed = summary_of(stored, totals.counts), [], None
         if self.baseline and info.state != "interrupted":
             from sparring.api.compare import judge_against
 
@@ -117,7 +119,7 @@ class SavedRun:
             self._writer.save("comparison", summary.comparison)
         if after and info.state == "finished":
             sections.append(await after(summary))
-        summary.exit_code = info.exit_code = exit_code(info, stored.counts(), gate_failed)
+        summary.exit_code = info.exit_code = exit_code(info, totals.counts, gate_failed)
         self.save()
         notes = len(info.notes)
         await self.recorder.announce("on_run_complete", summary)

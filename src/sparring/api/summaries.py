@@ -1,5 +1,6 @@
 """A stored run's summary, and the reports that are made from it."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,12 +12,13 @@ from msgspec.structs import asdict
 
 from sparring.api.options import PathLike, RunOptions
 from sparring.core.errors import UsageError
-from sparring.core.summary import Summary, exit_code
+from sparring.core.summary import Counts, Summary, exit_code
 from sparring.store.run_file import RunFile, Stored
+from sparring.store.totals import totals
 
 
-def summary_of(run: RunFile) -> Summary:
-    info, counts = run.info, run.counts()
+def summary_of(run: RunFile, counts: Counts | None = None) -> Summary:
+    info, counts = run.info, counts or totals(run).counts
     return Summary(
         run_id=info.run_id,
         started_at=info.started_at,
@@ -67,12 +69,17 @@ def _writing(kind: str, path: PathLike) -> Iterator[None]:
         raise UsageError(f"Can't write the --{kind} report to {path}: {error.strerror}.") from None
 
 
+def _mode(path: Path) -> str:
+    """A step's summary is shared by all of its commands, and a later green one mustn't replace a red one."""
+    return "a" if str(path) == os.environ.get("GITHUB_STEP_SUMMARY") else "w"
+
+
 def check_writable(paths: dict[str, Path]) -> None:
     """So that no calls are spent before a bad path shows, and no earlier report is taken for this run's."""
     for kind, path in paths.items():
         with _writing(kind, path):
             existed = path.exists()
-            path.open("w").close()
+            path.open(_mode(path)).close()
             if not existed:
                 path.unlink()
 
@@ -86,12 +93,12 @@ def write_refusals(why: str, paths: dict[str, Path]) -> None:
     """For a run that ended with an error and no summary, so that CI shows the cause. It raises nothing of its own."""
     for kind, path in paths.items():
         with suppress(UsageError):
-            if kind != "html" and not (path.exists() and path.stat().st_size):
+            if kind != "html" and (_mode(path) == "a" or not (path.exists() and path.stat().st_size)):
                 _write(kind, path, "refusal", why)
 
 
 def _write(kind: str, path: Path, function: str, subject: Summary | str) -> None:
     """Each kind is a module, whose functions give a report in pieces."""
     render: Callable[[Any], Iterable[str]] = getattr(import_module(f"sparring.reports.{kind}"), function)
-    with _writing(kind, path), path.open("w", encoding="utf-8") as file:
+    with _writing(kind, path), path.open(_mode(path), encoding="utf-8") as file:
         file.writelines(render(subject))

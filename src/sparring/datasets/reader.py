@@ -47,8 +47,6 @@ class Examples:
     `build` makes an example from a row's fields, its index and its location.
     """
 
-    unique_ids = True
-
     def __init__(self, path: Path, build: Callable[[Fields, int, str], Example], map: Pairs = None) -> None:
         self.path, self._build, self._map = path.absolute(), build, FieldMap(map)
         self._shown = os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -17,6 +17,8 @@ from sparring.store.schema import APPLICATION_ID, FORMAT_VERSION, TABLES, EvalRo
 
 _BATCH_BYTES = 1 << 21
 _PAGE_BYTES = 1 << 15  # a small result takes a whole page of the default size, and four system calls
+_NULL = float("nan")
+"""SQLite stores it as NULL. The driver looks for an adapter for each None or `bytes`, at ten times the cost."""
 _SECONDS = attrgetter("seconds")
 _INSERT = {
     "results": "INSERT INTO results VALUES (?, ?)",
@@ -73,18 +75,20 @@ class RunWriter:
         if result.judge_usage or result.simulator_usage:
             graders = (result.judge_usage or NO_USAGE) + (result.simulator_usage or NO_USAGE)
         row = (
-            position, result.trial, result.id, result.verdict, result.mode, result.error_source, result.status,
-            result.agent_seconds, usage.model_calls, usage.input_tokens, usage.output_tokens, usage.cost,
-            graders.total_tokens, graders.cost, _marks(result), digest, self._number,
+            position, result.trial, result.id, result.verdict, result.mode, result.error_source or _NULL,
+            result.status or _NULL, result.agent_seconds, usage.model_calls, usage.input_tokens, usage.output_tokens,
+            _NULL if usage.cost is None else usage.cost,
+            graders.total_tokens, _NULL if graders.cost is None else graders.cost,
+            _marks(result) or _NULL, digest, self._number,
         )  # fmt: skip
-        self._rows["results"].append((self._number, encoded))
+        self._rows["results"].append((self._number, bytearray(encoded)))
         self._rows["trials"].append(row)
         self._bytes += len(encoded)
 
     def add_eval(self, position: int, done: EvalResult) -> None:
         row = (
             position, done.id, done.verdict, int(done.errored), done.mode, done.passes, done.graded,
-            done.planned, done.min_pass_rate, len(done.results), sum(map(_SECONDS, done.results)),
+            done.planned, done.min_pass_rate or _NULL, len(done.results), sum(map(_SECONDS, done.results)),
         )  # fmt: skip
         self._rows["evals"].append(row)
         if self._bytes > _BATCH_BYTES:
