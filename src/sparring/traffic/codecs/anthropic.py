@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 from msgspec.json import Decoder
 from msgspec.structs import asdict, replace
 
@@ -106,7 +106,7 @@ class _Event(Struct, gc=False):
 
 
 class _BedrockChunk(Struct, gc=False):
-    bytes: bytes
+    event: bytes = field(name="bytes")
 
 
 _BODY, _EVENT, _BEDROCK_CHUNK = Decoder(_Body), Decoder(_Event), Decoder(_BedrockChunk)
@@ -120,7 +120,7 @@ def _read(request: ModelRequest, body: bytes, reply: ModelReply) -> None:
         events = [_Event(message=whole, error=whole.error), _Event("message_stop")]
     elif request.codec is ON_BEDROCK:
         chunks = [payload for kind, payload in aws_events.read_events(body, reply) if kind == "chunk"]
-        events = [reading.decode(_EVENT, _BEDROCK_CHUNK.decode(chunk).bytes) for chunk in chunks]
+        events = [reading.decode(_EVENT, _BEDROCK_CHUNK.decode(chunk).event) for chunk in chunks]
     else:
         events = reading.read_stream(_EVENT, body, reply)[0]
     _join(events, reply)
