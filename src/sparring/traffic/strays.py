@@ -10,7 +10,7 @@ _NO_EVAL = (
 _OUTLIVED = (
     "A thread or task that {id} started, such as a queue worker, outlived that eval and {did}. Its calls can't be told "
     "from those of other evals, so they can't be scripted, recorded or replayed. "
-    "Start a thread or task for each message, or hand the work to a ThreadPoolExecutor."
+    "Start a thread or task for each message, or hand the work to a ThreadPoolExecutor, and wait for it to end."
 )
 
 
