@@ -78,7 +78,7 @@ class _Groq(Struct, gc=False):
 class _Chunk(Struct, gc=False):
     """A whole completion has the same shape, with `message` in place of `delta`."""
 
-    choices: list[_Choice] | None = None
+    choices: tuple[_Choice, ...] | None = None
     model: str | None = None
     usage: Usage | None = None
     x_groq: _Groq | None = None
@@ -117,27 +117,28 @@ class _Answer:
         self.server_calls: dict[Any, ToolRequest] = {}
         self._by_index: dict[int | None, _OpenCall] = {}
 
-    def add(self, said: _Said) -> None:
-        content = said.content
-        if isinstance(content, str):
-            self.text.append(content)
-        elif content:
-            self._add_parts(content)
-        if said.refusal:
-            self.refusal.append(said.refusal)
-        if thought := said.reasoning_content or said.reasoning:
-            self.reasoning.append(reading.text_of(thought))
-        elif said.reasoning_details:
-            self.reasoning += [part.get("text") or part.get("summary") or "" for part in said.reasoning_details]
-        if said.tool_calls:
-            for call in said.tool_calls:
-                self._add_call(call)
-        if said.function_call:
-            self._add_call(_Call(-1, None, said.function_call))
-        if said.executed_tools:  # Groq sends each twice, the second time with its output
-            for ran in said.executed_tools:
-                name = ran.get("name") or ran["type"]
-                self.server_calls[ran.get("index")] = reading.tool_request(None, name, ran.get("arguments"))
+    def add(self, deltas: list[_Said]) -> None:
+        for said in deltas:
+            content = said.content
+            if isinstance(content, str):
+                self.text.append(content)
+            elif content:
+                self._add_parts(content)
+            if said.refusal:
+                self.refusal.append(said.refusal)
+            if thought := said.reasoning_content or said.reasoning:
+                self.reasoning.append(reading.text_of(thought))
+            elif said.reasoning_details:
+                self.reasoning += [part.get("text") or part.get("summary") or "" for part in said.reasoning_details]
+            if said.tool_calls:
+                for call in said.tool_calls:
+                    self._add_call(call)
+            if said.function_call:
+                self._add_call(_Call(-1, None, said.function_call))
+            if said.executed_tools:  # Groq sends each twice, the second time with its output
+                for ran in said.executed_tools:
+                    name = ran.get("name") or ran["type"]
+                    self.server_calls[ran.get("index")] = reading.tool_request(None, name, ran.get("arguments"))
 
     def _add_parts(self, parts: list[Json]) -> None:
         """Mistral and Databricks put reasoning among the parts of the content."""
@@ -161,28 +162,29 @@ class _Answer:
 
 
 def _read(request: ModelRequest, body: bytes, reply: ModelReply) -> None:
-    answer = _Answer(streamed=not reading.is_json(body))
-    if answer.streamed:
+    if streamed := not reading.is_json(body):
         chunks, done = reading.read_stream(_CHUNK, body, reply)
     else:
         chunks, done = [reading.decode(_CHUNK, body)], True
         if chunks[0].choices is None and not chunks[0].error:
             raise ValueError("it has no choices")
-    usage = None
+    deltas, usage = [], None
     for chunk in chunks:
-        reply.model = chunk.model or reply.model
         usage = chunk.usage or (chunk.x_groq.usage if chunk.x_groq else None) or usage
         if chunk.error:
             reply.fail(reading.error_text(chunk.error))
         for choice in chunk.choices or ():
             if choice.index:
                 continue
-            if said := (choice.delta if answer.streamed else choice.message):
-                answer.add(said)
-            if choice.finish_reason:
-                reply.finish_reason, usage = choice.finish_reason, usage or choice.usage
-            if choice.error or choice.finish_reason == "error":
-                reply.fail(reading.error_text(choice.error or "The provider ended its answer with an error."))
+            if said := (choice.delta if streamed else choice.message):
+                deltas.append(said)
+            if choice.finish_reason or choice.error:
+                reply.finish_reason, usage = choice.finish_reason or reply.finish_reason, usage or choice.usage
+                if choice.error or choice.finish_reason == "error":
+                    reply.fail(reading.error_text(choice.error or "The provider ended its answer with an error."))
+    answer = _Answer(streamed)
+    answer.add(deltas)
+    reply.model = next((chunk.model for chunk in reversed(chunks) if chunk.model), None)
     reply.text, reply.reasoning, reply.refusal = map("".join, (answer.text, answer.reasoning, answer.refusal))
     reply.tool_calls = [call.request() for call in answer.calls if call.name]
     reply.server_calls = list(answer.server_calls.values())

@@ -1,7 +1,7 @@
 """Recognises a model call by its path and the shape of its body, on any host."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -45,10 +45,12 @@ _ROUTES = (
 )
 
 
-def _matches(method: str, path: str) -> Iterator[tuple[_Route, re.Match[str]]]:
-    if method.upper() == "POST":
-        plain = unquote(re.split("[?#]", path, maxsplit=1)[0])[-_LONGEST_ENDING:]
-        yield from ((route, found) for route in _ROUTES if (found := route.path.search(plain)))
+@lru_cache(maxsize=64)
+def _matches(method: str, path: str) -> list[tuple[_Route, re.Match[str]]]:
+    if method.upper() != "POST":
+        return []
+    plain = unquote(re.split("[?#]", path, maxsplit=1)[0])[-_LONGEST_ENDING:]
+    return [(route, found) for route in _ROUTES if (found := route.path.search(plain))]
 
 
 def may_be_model_call(method: str, path: str) -> bool:

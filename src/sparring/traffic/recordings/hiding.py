@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -26,7 +27,7 @@ _CREDENTIAL = (
     r"(?:x-(?:goog-)?)?api[-_]?key|(?:proxy-)?authorization(?:_token)?|(?:access|refresh|id|auth)_?token"
     r"|client_secret|password|x-amz-(?:security-token|credential|signature)"
 )
-CREDENTIAL_NAME = re.compile(_CREDENTIAL, re.I)
+_is_credential_name = lru_cache(maxsize=1024)(re.compile(_CREDENTIAL, re.I).fullmatch)
 _PARAMETER = re.compile(rf"(?:^|[?&])(?:{_CREDENTIAL}|key|token|secret|sig|signature|appid)=([^&#]+)", re.I)
 # Most formats carry a tool's arguments and result as text: JSON, or Python's `str` of a dict.
 _FIELD_IN_TEXT = re.compile(rf"""(["'])(?i:({_CREDENTIAL}))\1: ?(["'])((?:(?!\3)[^\\\n]|\\.)++)\3""")
@@ -47,7 +48,7 @@ _SHORT = 200
 
 def credentials(request: Request) -> list[str]:
     """The keys that a request is sent with, which may be in no environment variable."""
-    values = [value.rpartition(" ")[2] for name, value in request.headers.items() if CREDENTIAL_NAME.fullmatch(name)]
+    values = [value.rpartition(" ")[2] for name, value in request.headers.items() if _is_credential_name(name)]
     if "authorization" in request.headers and request.headers["authorization"].startswith("AWS4-"):
         values = [value for value in values if not value.startswith("Signature=")]  # new for every request
     values += _PARAMETER.findall(request.url.partition("?")[2])
@@ -56,8 +57,7 @@ def credentials(request: Request) -> list[str]:
 
 def is_credential(name: str, value: str) -> bool:
     """An `authorization` may also be a decision, such as "approved", which has to be compared."""
-    decision = name.lower() == "authorization" and _DECISION.fullmatch(value)
-    return bool(CREDENTIAL_NAME.fullmatch(name)) and not decision
+    return bool(_is_credential_name(name)) and not (name.lower() == "authorization" and _DECISION.fullmatch(value))
 
 
 class Span(Struct, frozen=True, gc=False):
@@ -97,9 +97,7 @@ class Hider:
         """Short texts with nothing to hide, such as keys and roles, which come again and again."""
 
     def request(self, request: Request, model: ModelRequest | None, where: str) -> Hidden:
-        url = urlsplit(where)
-        where = unquote(url._replace(netloc=url.netloc.rpartition("@")[2], fragment="").geturl())
-        line = f"{request.method} {_without_credentials(where)}"
+        line = f"{request.method} {_stored_url(where)}"
         if model:
             return self.asked(Asked(model.codec.name, model.model, line, model.body))
         return self.asked(Asked("http", None, line, _readable(request)))
@@ -201,6 +199,12 @@ def replaced(text: str, spans: list[Span]) -> Iterator[str]:
         yield text[at : span.start] + span.mark
         at = span.end
     yield text[at:]
+
+
+@lru_cache(maxsize=64)
+def _stored_url(where: str) -> str:
+    url = urlsplit(where)
+    return _without_credentials(unquote(url._replace(netloc=url.netloc.rpartition("@")[2], fragment="").geturl()))
 
 
 def _without_credentials(query: str) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from threading import RLock
+from typing import Any
 
 from msgspec.json import Encoder
 from msgspec.structs import replace
@@ -24,6 +25,13 @@ def _fingerprint(asked: Asked) -> Hashable:
     if isinstance(body, dict):
         body = {key: [len(value), value[-1:]] if isinstance(value, list) else value for key, value in body.items()}
     return asked.api, asked.model, asked.endpoint, hash(_encode(body))
+
+
+def _share_items(body: Any, recorded: Any) -> None:
+    """The bodies are equal. The next request starts with these items, and identical ones are compared at once."""
+    for key, value in body.items() if isinstance(body, dict) else ():
+        if isinstance(value, list):
+            value[:] = recorded[key]
 
 
 class Playback:
@@ -53,6 +61,7 @@ class Playback:
         index = self._choose(alike, asked, branch)
         if index is not None:
             del alike[index], self._unused[index]
+            _share_items(asked.body, self.calls[index].request.body)
         elif self._hider:
             # A mask that was added since should apply to the recording too, so that it needn't be paid for again.
             hider, self._hider = self._hider, None
