@@ -137,6 +137,8 @@ def test_an_error_inside_a_200(format):
 
 
 def test_other_errors_inside_a_stream():
+    stopped = streamed("chat", delta(content="Hi"), {"x_groq": {"error": "over_capacity"}}, "[DONE]")
+    assert (stopped.outcome, stopped.error) == ("error", "over_capacity")
     assert streamed("chat", delta("error"), "[DONE]").outcome == "error"
     assert streamed("responses", {"type": "error", "message": "Overloaded"}).error == "Overloaded"
     exception = eventstream.encode({":message-type": "exception"}, b'{"message": "Overloaded"}')

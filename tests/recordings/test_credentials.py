@@ -16,7 +16,7 @@ def gemini_call(rig, *parts):
     return body["candidates"][0]["content"]["parts"][0]["functionCall"]["args"]
 
 
-@pytest.mark.parametrize("written", [json.dumps, repr])
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda result: json.dumps({"text": json.dumps(result)})])
 def test_a_token_in_a_tools_result_is_left_out_and_comes_back_as_todays(rig, written):
     tokens = iter(["first-token-0001", "later-token-0002"])
 

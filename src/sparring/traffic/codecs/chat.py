@@ -73,6 +73,7 @@ class _Choice(Struct, gc=False):
 
 class _Groq(Struct, gc=False):
     usage: Usage | None = None
+    error: Any = None
 
 
 class _Chunk(Struct, gc=False):
@@ -170,9 +171,10 @@ def _read(request: ModelRequest, body: bytes, reply: ModelReply) -> None:
             raise ValueError("it has no choices")
     deltas, usage = [], None
     for chunk in chunks:
-        usage = chunk.usage or (chunk.x_groq.usage if chunk.x_groq else None) or usage
-        if chunk.error:
-            reply.fail(reading.error_text(chunk.error))
+        groq = chunk.x_groq
+        usage = chunk.usage or (groq and groq.usage) or usage
+        if error := chunk.error or (groq and groq.error):
+            reply.fail(reading.error_text(error))
         for choice in chunk.choices or ():
             if choice.index:
                 continue

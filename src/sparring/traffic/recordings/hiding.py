@@ -29,8 +29,12 @@ _CREDENTIAL = (
 )
 _is_credential_name = lru_cache(maxsize=1024)(re.compile(_CREDENTIAL, re.I).fullmatch)
 _PARAMETER = re.compile(rf"(?:^|[?&])(?:{_CREDENTIAL}|key|token|secret|sig|signature|appid)=([^&#]+)", re.I)
-# Most formats carry a tool's arguments and result as text: JSON, or Python's `str` of a dict.
-_FIELD_IN_TEXT = re.compile(rf"""(["'])(?i:({_CREDENTIAL}))\1: ?(["'])((?:(?!\3)[^\\\n]|\\.)++)\3""")
+# Most formats carry a tool's arguments and result as text: JSON, Python's `str` of a dict, or for MCP, JSON in JSON.
+_QUOTE = r"""\\{0,3}["']"""
+_FIELD_IN_TEXT = re.compile(
+    rf"""["'](?P<name>(?i:{_CREDENTIAL})){_QUOTE}\s*+:\s*+(?P<quote>{_QUOTE})"""
+    r"(?P<value>(?:(?!(?P=quote))(?:[^\\\n]|\\.))++)(?P=quote)"
+)
 _DECISION = re.compile(r"[A-Za-z_ ]{1,15}")
 _SHORTEST_KEY = 16  # a dummy key such as "ollama" would be blanked out of ordinary text
 
@@ -190,7 +194,8 @@ class Hider:
 
 
 def _credential_fields(text: str) -> list[tuple[int, int]]:
-    return [found.span(4) for found in _FIELD_IN_TEXT.finditer(text) if is_credential(found[2], found[4])]
+    fields = _FIELD_IN_TEXT.finditer(text)
+    return [field.span("value") for field in fields if is_credential(field["name"], field["value"])]
 
 
 def replaced(text: str, spans: list[Span]) -> Iterator[str]:
