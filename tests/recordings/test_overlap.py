@@ -1,13 +1,73 @@
 """Runs that share a process may end in any order, and so may other libraries' patches."""
 
+import asyncio
 import os
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import permutations
 
 import httpx2
+import pytest
 
+import sparring
 from sparring.traffic.keys import PLACEHOLDER
 from sparring.traffic.run import Traffic
 from sparring.traffic.strays import refuse_outside_trials
+
+EVAL = """
+import os, sparring, sparring_test_gates as gates
+from tests.recordings.harness import async_client, chat
+
+async def agent(message):
+    gates.entered[message].set()
+    await gates.leave[message].wait()
+    async with async_client() as http:
+        await http.post(gates.url, json=chat(message))
+    return os.environ["OPENAI_API_KEY"]
+
+@sparring.eval(target=agent)
+async def first(t):
+    t.script("Hi")
+    await t.send("first")
+
+@sparring.eval(target=agent)
+async def second(t):
+    t.script("Hi")
+    await t.send("second")
+"""
+
+
+def process_state():
+    owners = [asyncio.BaseEventLoop, threading.Thread, ThreadPoolExecutor, httpx2.AsyncHTTPTransport]
+    hooks = [sys.stdout, sys.stderr, sys.breakpointhook, vars(warnings)["_warn_unawaited_coroutine"]]
+    return [dict(vars(owner)) for owner in owners], hooks, list(sys.meta_path), list(sys.path), dict(os.environ)
+
+
+@pytest.mark.parametrize("ends", list(permutations(["first", "second"])))
+def test_two_runs_at_once_leave_the_process_as_it_was(rig, monkeypatch, ends):
+    class Gates:
+        url = rig.url
+        entered, leave = ({name: asyncio.Event() for name in ends} for _ in range(2))
+
+    async def overlap():
+        runs = {}
+        for name in sorted(ends):
+            run = sparring.run_async(f"two/{name}", root=rig.project.root, record=True, quiet=True)
+            runs[name] = asyncio.create_task(run)
+            await asyncio.wait_for(Gates.entered[name].wait(), 20)
+        for name in ends:
+            Gates.leave[name].set()
+            assert [(result.verdict, result.error) for result in (await runs[name]).results] == [("passed", None)]
+
+    monkeypatch.setitem(sys.modules, "sparring_test_gates", Gates)
+    rig.project.write("evals/two.py", EVAL)
+    before = process_state()
+    asyncio.run(overlap())
+    assert process_state() == before
+    assert rig.provider.requests == []
 
 
 def test_a_patch_that_another_library_put_on_top_stays_and_ours_goes(tmp_path):
