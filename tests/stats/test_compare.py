@@ -32,6 +32,25 @@ def test_a_fall_is_a_regression_and_a_rise_an_improvement(plays, project):
     assert sparring.compare(good, bad, strict=True, root=project.root).difference.value == pytest.approx(-0.6)
 
 
+def test_usage_and_soft_scores_are_means_over_the_evals_that_have_them_in_both_runs(plays, project):
+    base = plays(gone="sss", a="s1-", b="111", scripted="1").json["run_id"]
+    new = plays(cost=0.04, scripted="1", b="ss1", fresh="sss", a="1--").json["run_id"]
+    unpriced = plays(cost=None, a="111", b="111").json["run_id"]
+
+    def shifts(new):
+        found = sparring.compare(base, new, root=project.root)
+        return {shift.name: (shift.base, shift.new, shift.evals) for shift in found.soft_scores + found.usage}
+
+    found = shifts(new)
+    assert found.pop("seconds")[2] == 2
+    assert found == {
+        "tone": pytest.approx(((0.6 + 1 + 1) / 3, (1 + 1.4 / 3 + 1) / 3, 3)),
+        "tokens": pytest.approx((120, 120, 3)),
+        "cost": pytest.approx((0.01, 0.04, 3)),
+    }
+    assert shifts(unpriced).keys() == {"tone", "seconds", "tokens"}
+
+
 def test_noise_is_no_change_and_what_moved_is_listed(compare):
     base = {**suite("11110"), "up": "11101", "down": "11111", "gone": "11111", "off": "11111"}
     new = {**suite("01111"), "up": "11111", "down": "11011", "fresh": "00000", "off": "-----"}

@@ -1,18 +1,19 @@
 """The live report: the `stats` of `--json`, and its lines on the console."""
 
-from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache
 from heapq import nsmallest
 
+import msgspec
 from msgspec import Struct
 
 from sparring.reports.text import one_line, plural
 from sparring.stats.intervals import Estimate, pass_rate
 from sparring.stats.reliability import Reliability, reliability
 from sparring.store.run_file import RunFile
-from sparring.store.schema import TrialRow
-from sparring.store.tallies import Tally, is_unpriced, tallies, was_cut_short
+from sparring.store.tallies import passes_column, was_cut_short
+from sparring.store.totals import GRADED, GRADER_UNPRICED, HIDES_CALLS, UNCOUNTED, UNPRICED
 
 _LISTED = 50
 _MOST_MISSED = 10
@@ -84,101 +85,49 @@ class Statistics(Struct, kw_only=True):
     grader_cost: Amount | None
 
 
-def is_uncounted(trial: TrialRow) -> bool:
-    """Its model calls came with no token count, which isn't a count of zero."""
-    return bool(trial.model_calls) and not (trial.input_tokens or trial.output_tokens)
-
-
-def hides_calls(trial: TrialRow) -> bool:
-    """The agent reported its tokens, and its model calls were out of sight."""
-    return bool(trial.input_tokens or trial.output_tokens) and not trial.model_calls
-
-
-class _Sums:
-    def __init__(self, fair: bool) -> None:
-        self._fair = fair
-        self.evals_by_tally: Counter[tuple[int, int]] = Counter()
-        self.rates: list[EvalRate] = []
-        self.missed_trials: Counter[str] = Counter()
-        self.missed_evals: Counter[str] = Counter()
-        self.seconds = array("d")
-        self.evals = self.planned = self.graded = self.single_samples = 0
-        self.model_calls = self.input_tokens = self.output_tokens = self.grader_tokens = 0
-        self.cost = self.grader_cost = 0.0
-        self.hidden = self.uncounted = self.unpriced = self.grader_unpriced = 0
-
-    def add_eval(self, tally: Tally) -> None:
-        graded, missed = len(tally.trials), set[str]()
-        self.graded += graded
-        for trial in tally.trials:
-            self._add_trial(trial)
-            if trial.verdict != "passed":
-                names = set(trial.marks.missed)
-                self.missed_trials.update(names)
-                missed |= names
-        if missed:
-            self.missed_evals.update(missed)
-        if tally.planned is None:
-            return
-        self.evals += 1
-        self.planned += tally.planned
-        if graded:
-            self.evals_by_tally[tally.passes, graded] += 1
-            self.single_samples += not tally.live
-            if tally.planned > 1:
-                rate = pass_rate(tally.passes, graded) if self._fair else None
-                self.rates.append(EvalRate(tally.id, tally.passes, graded, tally.planned, rate))
-
-    def _add_trial(self, trial: TrialRow) -> None:
-        if trial.mode == "live" and trial.status:
-            self.seconds.append(trial.agent_seconds)
-        if trial.model_calls or trial.input_tokens or trial.output_tokens:
-            self.model_calls += trial.model_calls
-            self.input_tokens += trial.input_tokens
-            self.output_tokens += trial.output_tokens
-            self.cost += trial.cost or 0.0
-            self.hidden += hides_calls(trial)
-            self.uncounted += is_uncounted(trial)
-            self.unpriced += is_unpriced(trial)
-        if trial.grader_tokens:
-            self.grader_tokens += trial.grader_tokens
-            self.grader_cost += trial.grader_cost or 0.0
-            self.grader_unpriced += trial.grader_cost is None
+# For each amount, the trials for which it isn't known.
+_UNKNOWN = {
+    "model_calls": HIDES_CALLS,
+    "input_tokens": UNCOUNTED,
+    "output_tokens": UNCOUNTED,
+    "cost": UNPRICED,
+    "grader_tokens": "0",
+    "grader_cost": GRADER_UNPRICED,
+}
 
 
 def measure(run: RunFile) -> Statistics:
+    """SQLite does the counting, since a Python loop over 100,000 trials takes longer than a page of the viewer may."""
     withheld = _bias(run)
-    sums = _Sums(fair=not withheld)
-    for tally in tallies(run, run.info.strict):
-        sums.add_eval(tally)
-
-    def amount(total: float, unknown: int = 0) -> Amount | None:
-        """A total of zero means that nothing was seen, as with an agent whose model calls are out of sight."""
-        known = sums.graded - unknown
-        return Amount(total, None if withheld else total / known, known) if total else None
-
-    by_k = [] if withheld else reliability(sums.evals_by_tally)
-    worst = nsmallest(_MOST_MISSED, sums.missed_trials.items(), key=lambda item: (-item[1], item[0]))
+    evals_by_tally: Counter[tuple[int, int]] = Counter()
+    evals = planned = single_samples = 0
+    for passes, graded, count, trials, samples in run.query(
+        f"SELECT {passes_column(run.info.strict)}, graded, COUNT(*), SUM(planned), SUM(mode != 'live')"
+        " FROM evals GROUP BY 1, 2"
+    ):
+        evals += count
+        planned += trials
+        if graded:
+            evals_by_tally[passes, graded] = count
+            single_samples += samples
+    by_k = [] if withheld else reliability(evals_by_tally)
+    rates = _rates(run, fair=not withheld)
+    graded, amounts = _amounts(run, fair=not withheld)
     return Statistics(
         pass_at_k={str(figure.k): figure.pass_at_k.value for figure in by_k},
         pass_hat_k={str(figure.k): figure.pass_hat_k.value for figure in by_k},
         by_k=by_k,
-        graded=sums.graded,
-        planned=sums.planned if run.finished else None,
-        graded_evals=sums.evals_by_tally.total(),
-        planned_evals=sums.evals if run.finished else run.info.selected,
-        single_samples=sums.single_samples,
+        graded=graded,
+        planned=planned if run.finished else None,
+        graded_evals=evals_by_tally.total(),
+        planned_evals=evals if run.finished else run.info.selected,
+        single_samples=single_samples,
         withheld=withheld,
-        evals=sums.rates,
-        flaky=[rate.id for rate in sums.rates if rate.flaky],
-        most_missed=[Missed(name, trials, sums.missed_evals[name]) for name, trials in worst],
-        latency=None if withheld or not sums.seconds else _latency(sums.seconds),
-        model_calls=amount(sums.model_calls, sums.hidden),
-        input_tokens=amount(sums.input_tokens, sums.uncounted),
-        output_tokens=amount(sums.output_tokens, sums.uncounted),
-        cost=amount(sums.cost, sums.unpriced),
-        grader_tokens=amount(sums.grader_tokens),
-        grader_cost=amount(sums.grader_cost, sums.grader_unpriced),
+        evals=rates,
+        flaky=[rate.id for rate in rates if rate.flaky],
+        most_missed=_most_missed(run),
+        latency=None if withheld else _latency(run),
+        **amounts,
     )
 
 
@@ -190,9 +139,48 @@ def _bias(run: RunFile) -> str | None:
     return None
 
 
-def _latency(seconds: "array[float]") -> Latency:
+def _rates(run: RunFile, fair: bool) -> list[EvalRate]:
+    estimate = cache(pass_rate)
+    return [
+        EvalRate(id, passes, graded, planned, estimate(passes, graded) if fair else None)
+        for id, passes, graded, planned in run.query(
+            f"SELECT id, {passes_column(run.info.strict)}, graded, planned FROM evals"
+            " WHERE planned > 1 AND graded ORDER BY position"
+        )
+    ]
+
+
+def _amounts(run: RunFile, fair: bool) -> tuple[int, dict[str, Amount | None]]:
+    """A total of zero means that nothing was seen, as with an agent whose model calls are out of sight."""
+    columns = ", ".join(f"SUM({name}), COUNT(*) FILTER (WHERE {unknown})" for name, unknown in _UNKNOWN.items())
+    [(graded, *sums)] = run.query(f"SELECT COUNT(*), {columns} FROM trials WHERE {GRADED}")
+    return graded, {
+        name: Amount(total, total / (graded - unknown) if fair else None, graded - unknown) if total else None
+        for name, total, unknown in zip(_UNKNOWN, sums[::2], sums[1::2], strict=True)
+    }
+
+
+def _most_missed(run: RunFile) -> list[Missed]:
+    trials: Counter[str] = Counter()
+    evals: defaultdict[str, set[int]] = defaultdict(set)
+    for names, array in run.query(
+        "SELECT json_extract(CAST(marks AS TEXT), '$.missed') AS names, json_group_array(position) FROM trials"
+        " WHERE verdict IN ('failed', 'scored') AND names NOT NULL GROUP BY 1"
+    ):
+        positions = msgspec.json.decode(array)
+        for name in set(msgspec.json.decode(names)):
+            trials[name] += len(positions)
+            evals[name].update(positions)
+    worst = nsmallest(_MOST_MISSED, trials, key=lambda name: (-trials[name], name))
+    return [Missed(name, trials[name], len(evals[name])) for name in worst]
+
+
+def _latency(run: RunFile) -> Latency | None:
     from statistics import quantiles
 
+    timed = run.query(f"SELECT agent_seconds FROM trials WHERE mode = 'live' AND status NOT NULL AND {GRADED}")
+    if not (seconds := [each for (each,) in timed]):
+        return None
     cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else [seconds[0]] * 99
     return Latency(cuts[49], cuts[89], cuts[98], len(seconds))
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Literal
 
 from msgspec import Struct
 
@@ -13,18 +12,18 @@ from sparring.store.schema import TrialRow
 
 _JOINED = (
     "SELECT trials.*, evals.verdict, planned, min_pass_rate FROM trials LEFT JOIN evals USING (position)"
-    " ORDER BY {order}, trial"
+    " ORDER BY position, trial"
 )
-_ORDERS = {"position": "position", "id": "trials.id, position"}
+_SCORED = "SELECT COUNT(*) FROM trials WHERE trials.position = evals.position AND trials.verdict = 'scored'"
 
 
 def is_pass(verdict: Verdict | None, strict: bool) -> bool:
     return verdict == "passed" or (verdict == "scored" and not strict)
 
 
-def is_unpriced(trial: TrialRow) -> bool:
-    """A trial that used no model has no cost either, and that one is really zero."""
-    return trial.cost is None and bool(trial.input_tokens or trial.output_tokens or trial.model_calls)
+def passes_column(strict: bool) -> str:
+    """SQL for how many trials of a row of `evals` are passes, as `is_pass` counts them."""
+    return "passes" if is_pass("scored", strict) else f"(passes - ({_SCORED}))"
 
 
 class Tally(Struct, gc=False):
@@ -39,8 +38,8 @@ class Tally(Struct, gc=False):
     min_pass_rate: float | None
 
 
-def tallies(run: RunFile, strict: bool, order: Literal["position", "id"] = "position") -> Iterator[Tally]:
-    for _, group in groupby(run.query(_JOINED.format(order=_ORDERS[order])), itemgetter(0)):
+def tallies(run: RunFile, strict: bool) -> Iterator[Tally]:
+    for _, group in groupby(run.query(_JOINED), itemgetter(0)):
         rows = list(group)
         trials = [TrialRow._make(row[:-3]) for row in rows]
         graded = [trial for trial in trials if trial.verdict != "skipped"]

@@ -5,6 +5,16 @@ from msgspec import Struct
 from sparring.core.summary import Counts
 from sparring.store.run_file import RunFile
 
+# Conditions on a row of `trials`.
+GRADED = "trials.verdict != 'skipped'"
+HIDES_CALLS = "(NOT model_calls AND (input_tokens OR output_tokens))"
+"""The agent reported its tokens, and its model calls were out of sight."""
+UNCOUNTED = "(model_calls AND NOT (input_tokens OR output_tokens))"
+"""Its model calls came with no token count, which isn't a count of zero."""
+UNPRICED = "(cost IS NULL AND (input_tokens OR output_tokens OR model_calls))"
+"""A trial that used no model has no cost either, and that one is really zero."""
+GRADER_UNPRICED = "(grader_cost IS NULL AND grader_tokens)"
+
 
 class Totals(Struct):
     counts: Counts
@@ -16,9 +26,9 @@ class Totals(Struct):
     """Some calls are missing from `cost`."""
 
 
-_SUMS = """
+_SUMS = f"""
 SELECT COUNT(*), TOTAL(input_tokens + output_tokens + grader_tokens), SUM(cost), SUM(grader_cost),
-    TOTAL(cost IS NULL AND input_tokens + output_tokens + model_calls OR grader_cost IS NULL AND grader_tokens)
+    TOTAL({UNPRICED} OR {GRADER_UNPRICED})
 FROM trials
 """
 

@@ -9,7 +9,7 @@ from sparring.reports import comparison_text
 from sparring.reports.comparison import Comparison
 from sparring.reports.statistics import Statistics
 from sparring.store.run_file import RunFile
-from sparring.store.tallies import is_pass
+from sparring.store.tallies import passes_column
 from sparring.store.totals import totals
 
 _MOST_PROBLEMS = 50
@@ -29,8 +29,7 @@ def heading(run: RunFile) -> dict[str, Any]:
 
 def _pass_rate(run: RunFile) -> float | None:
     """The statistics' pass@1, without their cost. Part of a run is no fair sample."""
-    scored = "SELECT COUNT(*) FROM trials WHERE trials.position = evals.position AND trials.verdict = 'scored'"
-    passes = "passes" if is_pass("scored", run.info.strict) else f"(passes - ({scored}))"
+    passes = passes_column(run.info.strict)
     [(rate, cut_short)] = run.query(f"SELECT AVG(1.0 * {passes} / graded), MAX(ran < planned) FROM evals")
     return rate if run.finished and not cut_short else None
 
