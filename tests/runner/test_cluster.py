@@ -40,6 +40,7 @@ def cluster(tmp_path_factory, provider):
         log = stack.enter_context((folder / "log").open("w"))
         for command in (["scheduler", "--port", str(port)], *[["worker", url, "--no-nanny", "--nthreads", "1"]] * 2):
             environment = {**os.environ, **provider.env, "TMPDIR": str(folder)}
+            environment["SCHEDULER_PID"] = str(processes[0].pid) if processes else ""
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", *command, *local], cwd=folder, env=environment, stdout=log, stderr=log
             )
@@ -86,7 +87,7 @@ def test_a_cluster_records_and_replays_with_no_shared_disk_and_gets_no_keys(proj
     assert graded.json["passed"] == 3
 
 
-def test_a_run_outlives_a_dask_worker(project, cluster):
+def test_a_run_outlives_a_dask_worker_and_stops_with_the_scheduler(project, cluster):
     project.write(
         "evals/a.py",
         """
@@ -97,9 +98,23 @@ def test_a_run_outlives_a_dask_worker(project, cluster):
             if row == 3:
                 os.kill(os.getppid(), signal.SIGKILL)
                 await t.sleep(1000)
+            if row == 9:
+                os.kill(int(os.environ["SCHEDULER_PID"]), signal.SIGKILL)
+                await t.sleep(1000)
             assert True
         """,
     )
     outcome = project.run("--cluster", cluster)
-    assert [result["verdict"] for result in outcome.json["results"]] == ["passed"] * 3 + ["failed"] + ["passed"] * 8
-    assert outcome.json["state"] == "finished"
+    verdicts = ["passed"] * 3 + ["failed"] + ["passed"] * 5 + ["failed"]
+    assert [result["verdict"] for result in outcome.json["results"]] == verdicts
+    assert (outcome.code, "stopped answering" in outcome.json["stopped"], "Traceback" in outcome.err) == (
+        1,
+        True,
+        False,
+    )
+
+
+def test_a_bad_address_is_one_plain_error(project):
+    project.write("evals/a.py", "import sparring\nit = sparring.eval(lambda t: t.score('s', 1))")
+    outcome = project.sparring("run", "--cluster", "http://127.0.0.1:0")
+    assert (outcome.code, "tcp://HOST" in outcome.err, len(outcome.err.splitlines())) == (2, True, 1)

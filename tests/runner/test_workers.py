@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from itertools import accumulate
 
 import pytest
 
@@ -242,3 +243,39 @@ def test_workers_load_the_env_file_in_place_of_dotenv(project):
         """,
     )
     assert project.run("--workers", 2, "--env-file", "ci.env").results["a/it"]["logs"] == ["[false,true]"]
+
+
+QUICK = """
+    import contextvars, os, signal, sparring
+
+    own, shared = contextvars.ContextVar("own", default=None), contextvars.ContextVar("shared")
+
+    async def setup():
+        shared.set("from setup")
+
+    def note(what):
+        with open("notes", "a") as file:
+            print(what, file=file)
+
+    async def body(t, row):
+        assert (own.get(), shared.get()) == (None, "from setup")
+        own.set(row)
+        t.script()
+        note("+")
+        await t.sleep(0.005)
+        note("-")
+        if row == 150 and not os.path.exists("killed"):
+            open("killed", "w").close()
+            await t.sleep(0.3)
+            os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_quick_trials_are_sent_ahead_within_the_limit_and_outlive_their_worker(project):
+    project.write("evals/_quick.py", QUICK)
+    project.write("evals/config.py", "import sparring, _quick\nconfig = sparring.Config(setup=_quick.setup)")
+    project.write("evals/a.py", "import sparring, _quick\nit = sparring.eval(cases=range(300))(_quick.body)")
+    outcome = project.run("--workers", 3, "--max-concurrency", 3)
+    assert [result["verdict"] for result in outcome.json["results"]] == ["passed"] * 300
+    notes = (project.root / "notes").read_text().split()
+    assert max(accumulate(1 if note == "+" else -1 for note in notes)) == 3

@@ -1,6 +1,7 @@
 """Workers on Dask. Each is a process of its own beside a Dask worker, as interception is for a whole process."""
 
 import asyncio
+import logging
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +14,7 @@ from sparring.api.project import Project
 from sparring.api.workers import relay
 from sparring.api.workers.archive import archive
 from sparring.api.workers.channel import Channel
-from sparring.core.errors import UsageError, describe, missing_extra
+from sparring.core.errors import UsageError, missing_extra
 
 _CALL_SECONDS = 15.0
 
@@ -35,19 +36,32 @@ class Cluster:
     async def opened(self, url: str) -> AsyncIterator["Cluster"]:
         try:
             from distributed import Client
+            from distributed.comm.addressing import get_address_host_port
+            from distributed.utils import silence_logging_cmgr
         except ImportError:
             raise missing_extra("--cluster", "dask") from None
+        self._url = url
+        with silence_logging_cmgr(logging.CRITICAL):  # its tracebacks of a lost connection, which the run reports
+            try:
+                get_address_host_port(url)  # a client that is refused its address warns as it is collected
+                self._client: Any = await Client(url, asynchronous=True, set_as_default=False, timeout=10)  # type: ignore[no-untyped-call]
+            except (OSError, ValueError) as error:
+                raise UsageError(
+                    f"There is no Dask scheduler at {url}: {error}. Its address is like tcp://HOST:8786."
+                ) from None
+            try:
+                self.threads = sum((await self._threads()).values())
+                if not self.threads:
+                    raise UsageError(f"The Dask cluster at {url} has no workers.")
+                yield self
+            finally:
+                await self._client.close()
+
+    async def _threads(self) -> dict[str, int]:
         try:
-            self._client: Any = await Client(url, asynchronous=True, set_as_default=False, timeout=10)  # type: ignore[no-untyped-call]
-        except (OSError, ValueError) as error:
-            raise UsageError(f"There is no Dask scheduler at {url}: {describe(error)}") from None
-        try:
-            self.threads = sum((await self._client.nthreads()).values())
-            if not self.threads:
-                raise UsageError(f"The Dask cluster at {url} has no workers.")
-            yield self
-        finally:
-            await self._client.close()
+            return dict(await asyncio.wait_for(self._client.nthreads(), _CALL_SECONDS))
+        except OSError:
+            raise UsageError(f"The Dask scheduler at {self._url} has stopped answering.") from None
 
     async def call(self, address: str, function: Callable[..., Any], *args: Any, seconds: float = _CALL_SECONDS) -> Any:
         try:
@@ -57,7 +71,7 @@ class Cluster:
             raise
 
     async def connect(self) -> Channel:
-        threads = await asyncio.wait_for(self._client.nthreads(), _CALL_SECONDS)
+        threads = await self._threads()
         while left := threads.keys() - self._lost:
             address = min(sorted(left), key=lambda address: self.load[address] / threads[address])
             self.load[address] += 1

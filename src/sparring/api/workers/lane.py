@@ -3,8 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from math import inf
-from time import monotonic
+from heapq import nlargest
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -21,7 +20,9 @@ if TYPE_CHECKING:
     from sparring.api.workers.pool import Pool
 
 _PATIENCE_SECONDS = 30.0
-"""How long a worker may be silent past a trial's timeout, or after it is told to end."""
+"""How long a worker may be silent past its trials' timeouts, or after it is told to end."""
+_QUICK_SECONDS = 0.25
+"""Slower trials aren't sent ahead, as one worker might be left with a queue while another has none."""
 _LOST = "Its worker was lost while it ran. It was not run again, as it may have had side effects."
 _LOST_TWICE = "Its worker was lost twice while it ran, the second time with no other trial running there."
 
@@ -58,12 +59,15 @@ class Lane:
         self._repeating: _Key | None = None
         """A repeated trial has the worker to itself, so that one which kills it takes no other along again."""
         self._unsaved: dict[int, str] = {}
-        self._alone, self.last_position, self._deadline = False, -1, 0.0
+        self._alone, self.last_position = False, -1
         self._outbox: list[bytes] = []
         self._channel: Channel | None = None
-        self._up = self._heard = False
+        self._up = self._heard = self._quick = self._tearing_down = False
         self.ready: asyncio.Future[messages.Ready] = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._keep_going())
+
+    def load(self) -> float:
+        return len(self.playing) / self._hello.share
 
     def seat(self, entry: Entry, timeout: float) -> Seat:
         seat = self._seats[entry.position] = Seat(self, entry, timeout, self._alone)
@@ -81,9 +85,6 @@ class Lane:
             key = self._held.popleft()
             if self.playing[key].repeated:
                 self._repeating = key
-            # Trials that block the worker's loop take their timeouts one after another.
-            seconds = self._seats[key[0]].timeout * (len(self.playing) - len(self._held))
-            self._deadline = max(self._deadline, monotonic() + seconds + _PATIENCE_SECONDS)
             self._send(messages.Play(*key))
 
     def conclude(self, position: int, result: EvalResult) -> None:
@@ -100,7 +101,6 @@ class Lane:
 
     def close(self) -> None:
         self._post()
-        self._deadline = monotonic() + _PATIENCE_SECONDS
         if self._channel:
             self._channel.close()
 
@@ -146,14 +146,18 @@ class Lane:
             await (channel.release() if closed else channel.kill())
 
     async def _watch(self, channel: Channel) -> None:
-        """It looks twice, as the silence may have been this process's own, such as after Ctrl-Z."""
-        overdue = 0
-        while overdue < 2:
+        """Counts seconds rather than read a clock, as a pause may be this process's own, such as after Ctrl-Z."""
+        silent = 0
+        while silent <= _PATIENCE_SECONDS + self._longest_wait():
             self._heard = False
             await asyncio.sleep(1)
-            awaited = self._pool.ending or (self._up and self.playing)
-            overdue = overdue + 1 if awaited and not self._heard and monotonic() > self._deadline else 0
+            awaited = (self._pool.ending and not self._tearing_down) or (self._up and self.playing)
+            silent = silent + 1 if awaited and not self._heard else 0
         await asyncio.shield(channel.kill())
+
+    def _longest_wait(self) -> float:
+        """Trials that block the worker's loop take their timeouts one after another."""
+        return sum(nlargest(self._hello.share, (self._seats[position].timeout for position, _ in self.playing)))
 
     async def _listen(self, channel: Channel) -> bool:
         unfinished = bytearray()
@@ -177,6 +181,9 @@ class Lane:
         match report:
             case messages.Played(position, encoded, alone):
                 self._alone, result = alone, read_result(encoded)
+                if self._quick != (quick := result.seconds < _QUICK_SECONDS):
+                    self._quick = quick
+                    self._pool.pace(quick)
                 if (key := (position, result.trial)) == self._repeating:
                     self._repeating = None
                     self._release()
@@ -195,17 +202,17 @@ class Lane:
             case messages.Concluded(position):
                 self._unsaved.pop(position, None)
             case messages.Ending():
-                self._deadline = inf
+                self._tearing_down = True
             case messages.Refused(why):
                 raise UsageError(why)
 
     def _take_loss(self) -> None:
         """Gives each running trial its one result, or to the next worker if it is safe to play again."""
-        pool, self._outbox, self._repeating, self._deadline = self._pool, [], None, 0.0
+        pool, self._outbox, self._repeating, self._tearing_down = self._pool, [], None, False
         if pool.ending:  # what it had to say of the run as a whole is lost too
             pool.problems.append(f"Worker {self._hello.number} was lost before its teardown had finished.")
         else:
-            pool.notes.append(f"Worker {self._hello.number} was lost, and replaced.")
+            pool.notes.append(f"Worker {self._hello.number} was lost.")
         if pool.project.options.record:
             unsure = [*self._unsaved.values(), *(s.entry.case.id for s in self._seats.values() if s.entry.results)]
             pool.problems += [f"The recording of {id} may be lost with its worker. Record it again." for id in unsure]

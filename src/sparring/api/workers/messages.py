@@ -13,6 +13,9 @@ from sparring.api.project import Suite
 from sparring.core.errors import UsageError, describe
 from sparring.core.results import Mode, Verdict
 
+AHEAD = 32
+"""How many quick trials wait at a worker, so that it never idles and both sides can talk in batches."""
+
 
 class _Message(Struct, tag=True, array_like=True, gc=False):
     pass
@@ -29,6 +32,8 @@ class Hello(_Message):
     env_file: str | None
     away: bool
     """It has a copy of the project, so what it records must be sent back."""
+    share: int
+    """How many trials it may run at once. Any more that it is sent wait there."""
 
     @property
     def presumed(self) -> Mode:

@@ -34,6 +34,12 @@ class Pool:
         self.tools: dict[str, list[str]] = {}
         self.lanes: list[Lane] = []
         self.ending = False
+        # A waiting trial would start after a budget had run out, or be taken for a live one if a cluster lost it. And
+        # one eval's trials would wait for their worker's share of the limit while other shares went unused.
+        options = project.options
+        may_stop = options.early_stop or options.max_cost or options.max_tokens
+        repeats = options.mode != "replay" and any(policy.trials > 1 for policy in plan.policies.values())
+        self._sends_ahead = not (may_stop or options.cluster or repeats)
         self.fail: Callable[[Exception], None] = lambda error: self.problems.append(describe(error))
         self.connect: Callable[[], Awaitable[Channel]] = self._start_process
 
@@ -42,11 +48,11 @@ class Pool:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Pool"]:
-        project, options = self.project, self.project.options
+        project, options, limit = self.project, self.project.options, self.plan.max_concurrency
         options.replay = options.mode == "replay"  # whatever CI says where a worker runs
         job, named = messages.pack(project.suite, options, project.root)
         env_file = os.fspath(options.env_file) if options.env_file else None
-        hello = messages.Hello(0, job, str(project.root), sys.path, env_file, away=False)
+        hello = messages.Hello(0, job, str(project.root), sys.path, env_file, away=False, share=limit)
         async with AsyncExitStack() as stack:
             count = options.workers or 1
             with acting_as("target"):  # the network guard isn't for the way to a cluster
@@ -57,10 +63,12 @@ class Pool:
                     await stack.enter_async_context(cluster.opened(options.cluster))
                     self.connect, count = cluster.connect, options.workers or cluster.threads
                     hello = replace(hello, root=cluster.root, path=[], env_file=None, away=True)
-                if count > self.plan.max_concurrency:
-                    count = self.plan.max_concurrency
+                if count > limit:
+                    count = limit
                     self.notes.append(f"Only {plural(count, 'worker')} ran. For more, raise --max-concurrency.")
-                self.lanes = [Lane(self, replace(hello, number=number)) for number in range(count)]
+                for number in range(count):
+                    share = len(range(number, limit, count)) if self._sends_ahead else limit
+                    self.lanes.append(Lane(self, replace(hello, number=number, share=share)))
             stack.push_async_callback(self._close)
             ready, *_ = await asyncio.gather(*(lane.ready for lane in self.lanes))
             self.identity, self.target = ready.identity, ready.target
@@ -82,7 +90,7 @@ class Pool:
     def seat(self, entry: Entry) -> Seat:
         policy = self.plan.policies[entry.case.eval]
         self.project.traffic.for_eval(entry.case.id, policy.target_name)  # so that its recording is no orphan
-        lane = min(self.lanes, key=lambda lane: (len(lane.playing), lane.last_position))
+        lane = min(self.lanes, key=lambda lane: (lane.load(), lane.last_position))
         return lane.seat(entry, policy.timeout)
 
     @asynccontextmanager
@@ -94,6 +102,11 @@ class Pool:
             self.fail = before
             for lane in self.lanes:
                 lane.forget()
+
+    def pace(self, quick: bool) -> None:
+        """A worker's trials have turned quick, or slow. The scheduler counts those that wait there as running."""
+        if self._sends_ahead:
+            self.plan.max_concurrency += messages.AHEAD if quick else -messages.AHEAD
 
     def keep(self, recorded: messages.Recorded) -> None:
         from sparring.traffic.recordings.file import decode

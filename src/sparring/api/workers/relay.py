@@ -7,6 +7,7 @@ from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
 from time import monotonic
+from typing import Any
 from zipfile import ZipFile
 
 from msgspec import Struct
@@ -27,8 +28,9 @@ class _Guest(Struct):
 _guests: dict[str, _Guest] = {}
 
 
-async def start(archive: bytes, folder: str) -> str:
-    home = mkdtemp(prefix="sparring-")
+async def start(archive: bytes, folder: str, dask_worker: Any) -> str:
+    """Dask passes its worker, whose folder it clears even if that dies before the run ends."""
+    home = mkdtemp(prefix="sparring-", dir=dask_worker.local_directory)
     await asyncio.to_thread(_unpack, archive, home)
     (working := Path(home, folder)).mkdir(parents=True, exist_ok=True)
     process = await Process.start(working, {name: value for name, value in os.environ.items() if name != "CI"})

@@ -3,14 +3,14 @@
 import asyncio
 import gc
 import os
-import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from sparring.api.project import Project, opened
 from sparring.api.workers import messages
 from sparring.api.workers.channel import EXIT_SECONDS
+from sparring.api.workers.link import Link
 from sparring.core.errors import SparringError, TrialError, UsageError, describe
 from sparring.core.imports import explained
 from sparring.core.results import EvalResult, Mode, Result
@@ -30,56 +31,8 @@ from sparring.store.redaction import redacted
 from sparring.traffic.recordings.shelf import SUFFIX, file_name
 
 _LOOK_SECONDS = 0.1
-_HEED_SECONDS = 1.5
-"""Once the orders end, code that keeps the worker from seeing that for this long is interrupted."""
-_GIVE_UP_SECONDS = 30.0
+_BATCH_SECONDS = 0.05
 _DIFFERENT = "A worker found other cases than the run did. Make `cases` the same on every import, such as with a seed."
-
-
-class _Link:
-    """The streams to the pool. A thread reads the orders, so that their end is seen even while the loop is blocked."""
-
-    def __init__(self) -> None:
-        # The user's code gets no input, and what it prints goes to standard error.
-        self._orders: BinaryIO = os.fdopen(os.dup(0), "rb", buffering=0)
-        self._out: BinaryIO = os.fdopen(os.dup(1), "wb", closefd=False)
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 0)
-        os.dup2(2, 1)
-        # A forked child that held the stream open would hide this process's death.
-        os.register_at_fork(after_in_child=partial(os.dup2, nothing, self._out.fileno()))
-        self._batches = self._read()
-        self.worker: _Worker | None = None
-        self.ended = False
-        self.heeded = threading.Event()
-
-    def say(self, *reports: messages.Report) -> None:
-        with suppress(BrokenPipeError):  # the pool is gone, and its orders will end too
-            self._out.write(b"".join(map(messages.line, reports)))
-            self._out.flush()
-
-    def _read(self) -> Iterator[list[bytes]]:
-        unfinished = b""
-        while chunk := self._orders.read(1 << 16):
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            if lines:
-                yield lines
-
-    def hello(self) -> messages.Hello | None:
-        """No order follows it until the worker is ready."""
-        return next((msgspec.json.decode(lines[0], type=messages.Hello) for lines in self._batches), None)
-
-    def listen(self, loop: asyncio.AbstractEventLoop, over: asyncio.Future[None]) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            for lines in self._batches:
-                assert self.worker
-                loop.call_soon_threadsafe(self.worker.obey, list(map(messages.ORDERS.decode, lines)))
-            self.ended = True
-            loop.call_soon_threadsafe(lambda: None if over.done() else over.set_result(None))
-        if not self.heeded.wait(_HEED_SECONDS):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            if not self.heeded.wait(_GIVE_UP_SECONDS):
-                os._exit(1)
 
 
 class _Worker:
@@ -88,7 +41,7 @@ class _Worker:
         project: Project,
         stage: Stage,
         entries: Iterator[Entry],
-        link: _Link,
+        link: Link,
         hello: messages.Hello,
         over: asyncio.Future[None],
     ) -> None:
@@ -96,7 +49,11 @@ class _Worker:
         self._seats: dict[int, tuple[Seat, str, str]] = {}
         """With its eval's id, and the file of its recording."""
         self._positions: dict[str, int] = {}
-        self._presumed = hello.presumed
+        self._presumed, self._share = hello.presumed, hello.share
+        self._waiting: deque[messages.Play] = deque()
+        self._context = copy_context()
+        """Trials start in it, and so see what `setup` left there and nothing of one another's."""
+        self._batch_began = 0.0
         self._said: dict[tuple[int, int], Mode] = {}
         self._stamps = dict(self._recordings()) if hello.away and project.options.record else None
         self._last: Entry | None = None
@@ -111,15 +68,28 @@ class _Worker:
         try:
             for order in orders:
                 match order:
-                    case messages.Play(position, trial) if not self._link.ended:
-                        self._seats[position][0].play(trial, partial(self._played, position))
+                    case messages.Play():
+                        self._waiting.append(order)
                     case messages.Open():
                         self._open(order)
                     case messages.Conclude():
                         self._conclude(order)
-            self.look()  # before any of them has run
-            if self._said:
-                self._stage.loop.call_soon(self.look)  # by then, most scripts are set
+        except Exception as error:
+            self.fail(error)
+        self._context.run(self._start_next)
+
+    def _start_next(self) -> None:
+        if self._over.done() or self._link.ended:
+            return
+        try:
+            started = False
+            while self._waiting and len(self._stage.running) < self._share:
+                order, started = self._waiting.popleft(), True
+                self._seats[order.position][0].play(order.trial, partial(self._played, order.position))
+            if started:
+                self.look()  # before any of them has run
+                if self._said:
+                    self._stage.loop.call_soon(self.look)  # by then, most scripts are set
         except Exception as error:
             self.fail(error)
 
@@ -148,9 +118,16 @@ class _Worker:
             self._link.say(*news)
 
     def _played(self, position: int, result: Result) -> None:
-        self._said.pop((position, result.trial), None)
+        mode = self._said.pop((position, result.trial), self._presumed)
         encoded = redacted(result, self._project.redactor)[1]
-        self._link.say(messages.Played(position, msgspec.Raw(encoded), self._stage.one_at_a_time()))
+        self._link.add(messages.Played(position, msgspec.Raw(encoded), self._stage.one_at_a_time()))
+        # A result may wait for others only if a loss would have its trial played again, and there is plenty to do.
+        now = monotonic()
+        if mode == "live" or len(self._waiting) < messages.AHEAD // 2 or now - self._batch_began > _BATCH_SECONDS:
+            self._batch_began = now
+            self._link.say()
+        if self._waiting:
+            self._stage.loop.call_soon(self._start_next, context=self._context)
 
     def _conclude(self, order: messages.Conclude) -> None:
         seat, id, file = self._seats.pop(order.position)
@@ -178,7 +155,7 @@ class _Worker:
                 self._stamps[file] = stamp
 
 
-async def _serve(hello: messages.Hello, link: _Link) -> None:
+async def _serve(hello: messages.Hello, link: Link) -> None:
     loop = asyncio.get_running_loop()
     over: asyncio.Future[None] = loop.create_future()
     threading.Thread(target=link.listen, args=(loop, over), daemon=True).start()
@@ -191,19 +168,21 @@ async def _serve(hello: messages.Hello, link: _Link) -> None:
     with captured(), opened(options, suite) as project:
         settings, selection = await call_user(project.load)
         async with Stage(project.plan(settings, selection.evals), settings, project.traffic).opened() as stage:
-            worker = link.worker = _Worker(project, stage, numbered(selection), link, hello, over)
+            worker = _Worker(project, stage, numbered(selection), link, hello, over)
+            link.obey = worker.obey
             await _play(worker, stage, link, over, project.redactor.text(stage.identity))
         worker.send_back()
         problems, notes = project.redactor.data([stage.problems, stage.notes])
         link.say(messages.Closed(problems, notes, stage.tools))
 
 
-async def _play(worker: _Worker, stage: Stage, link: _Link, over: asyncio.Future[None], identity: str) -> None:
+async def _play(worker: _Worker, stage: Stage, link: Link, over: asyncio.Future[None], identity: str) -> None:
     try:
-        async with stage.supervised(lambda: None, worker.fail):
+        async with stage.supervised(link.say, worker.fail):
             link.say(messages.Ready(identity, stage.target, stage.one_at_a_time()))
             while not (await asyncio.wait([over], timeout=_LOOK_SECONDS))[0]:
                 worker.look()
+                link.say()
             link.heeded.set()
             over.result()
     except asyncio.CancelledError:
@@ -216,7 +195,7 @@ async def _play(worker: _Worker, stage: Stage, link: _Link, over: asyncio.Future
 
 
 def main() -> None:
-    link = _Link()
+    link = Link()
     try:
         if hello := link.hello():
             run_to_end(_serve(hello, link))
