@@ -188,6 +188,9 @@ def test_ordinary_tests_see_neither_dotenv_nor_placeholder_keys(project, monkeyp
     project.write(".env", "SHOP=1")
     seen = "import os\nseen = lambda: ('SHOP' in os.environ) + ('OPENAI_API_KEY' in os.environ)\nearly = seen()\n"
     project.write("evals/a.py", seen + "import sparring\n@sparring.eval\ndef it(t): assert early == seen() == 2")
-    project.write("test_b.py", seen + "def test_b(): assert early == seen() == 0")
+    project.write("agent.py", seen)
+    project.write(
+        "b_test.py", "import agent\n" + seen + "def test_b(): assert (agent.early, early, seen()) == (2, 0, 0)"
+    )
     for xdist in ([], ["-n", "1"]):
         assert run_pytest(project, "--sparring", *xdist).outcomes == {"it": "PASSED", "test_b": "PASSED"}

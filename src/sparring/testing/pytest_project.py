@@ -1,10 +1,12 @@
 """Where pytest's idea of a project meets Sparring's: the root, the files to collect, and the environment."""
 
+import builtins
 import os
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -34,7 +36,7 @@ class EvalFiles:
         self._folders = {folder for path in self.paths.values() for folder in path.parents if root in folder.parents}
         covered = any((root / PACKAGE).is_relative_to(Path(given).resolve()) for given in config.args)
         if config.args_source is pytest.Config.ArgsSource.TESTPATHS and not covered:  # no eval would run
-            config.args.append(str(root / PACKAGE))
+            config.args.insert(0, str(root / PACKAGE))
 
     def prefix(self, path: Path) -> str | None:
         """Of the ids of its evals, if it is an eval file."""
@@ -64,6 +66,23 @@ class Variables:
         yield
         self._ours = {name: value for name, value in os.environ.items() if before.get(name) != value}
         self._theirs = {name: before.get(name) for name in self._ours}
+
+    @contextmanager
+    def shown_to_imports(self) -> Iterator[None]:
+        """A test file's `import agent` is the evals' import of it too, so that must see what `sparring run` would."""
+        plain = builtins.__import__
+
+        def importing(*args: Any, **options: Any) -> Any:
+            before = self._shown
+            self.show(True)
+            try:
+                return plain(*args, **options)
+            finally:
+                self.show(before)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(builtins, "__import__", importing)
+            yield
 
     def show(self, shown: bool) -> None:
         """A variable that other code has changed since is left as it is."""

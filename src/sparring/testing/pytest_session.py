@@ -94,8 +94,13 @@ class EvalSession:
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
         return [] if type(obj) is Eval else None
 
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        self._variables.show(isinstance(collector, EvalFile | OrdinaryTests))
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> _Wrapper:
+        self._variables.show(ours := isinstance(collector, EvalFile | OrdinaryTests))
+        if ours or not isinstance(collector, pytest.Module):
+            return (yield)
+        with self._variables.shown_to_imports():
+            return (yield)
 
     def module(self, prefix: str) -> ModuleType:
         return import_file(self._files.paths[prefix], self._project.root)
