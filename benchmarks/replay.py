@@ -1,11 +1,12 @@
 """The CPU time and file size of a replay, beside vcrpy and cassetter with body matching on.
 
-    python benchmarks/replay.py [--calls 100] [--chunks 200] [--repeats 9] [--only Sparring]
+    python benchmarks/replay.py [--calls 100] [--chunks 200] [--repeats 9] [--only Sparring] [--instructions]
 
 One conversation of streamed calls goes through the openai SDK. The floor is that SDK reading the same bytes from a mock
 transport: by chunk, as a provider sends them, and in one buffer, which is its fastest way. Every replay loads its file
 anew, and Sparring's also derives its events and prices each call. Imports are left out. Each figure is the best of the
 repeats, as other work on the machine only adds time.
+--instructions counts Sparring's and the floors' under valgrind instead, which other work doesn't disturb.
 With SPARRING_TEST_DATA set, the sizes are also compared on the real streams there.
 """
 
@@ -16,6 +17,9 @@ import gc
 import json
 import os
 import random
+import re
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -153,7 +157,22 @@ class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             yield chunk
 
 
-def time_replays(folder, talk, bodies, repeats, only=None):
+def instructions(counts, tool, work, expected):
+    """Under cachegrind, a forked process starts from its parent's count, and writes its own into `counts`."""
+
+    def count(job):
+        if not (pid := os.fork()):
+            try:
+                job()
+            finally:
+                os._exit(bool(sys.exception()))
+        assert os.waitpid(pid, 0)[1] == 0
+        return int(re.search(r"summary: (\d+)", (counts / str(pid)).read_text())[1])
+
+    return count(partial(cpu_seconds, tool, work, expected)) - count(gc.collect)
+
+
+def time_replays(folder, talk, bodies, options):
     def from_the_mock(answers):
         responses = (httpx2.Response(200, headers={"content-type": SSE}, stream=Chunks(one)) for one in answers)
         return talk(httpx2.MockTransport(lambda _: next(responses)))
@@ -163,17 +182,29 @@ def time_replays(folder, talk, bodies, repeats, only=None):
         "by chunk": partial(from_the_mock, [[e + b"\n\n" for e in body.split(b"\n\n")[:-1]] for body in bodies]),
     }
     expected = floors["one buffer"]()
-    tools = {only: TOOLS[only]} if only else TOOLS
+    tools = {options.only: TOOLS[options.only]} if options.only else TOOLS
+    measure, scale, unit = cpu_seconds, 1000, "ms"
+    if options.counted:
+        cpu_seconds(partial(with_sparring, folder / "Sparring", record=False), talk, expected)  # for its imports
+        measure, scale, unit = partial(instructions, folder), 1e-6, "million instructions"
     runs = {name: [] for name in (*floors, *tools)}
-    for repeat in range(repeats):
+    for repeat in range(options.repeats):
         for name, floor in floors.items():
-            runs[name].append(cpu_seconds(nullcontext, floor, expected))
+            runs[name].append(measure(nullcontext, floor, expected))
         for name, tool in tools.items():
             if name != "vcrpy" or repeat == 0:  # it takes longer than all the rest together
-                runs[name].append(cpu_seconds(partial(tool, folder / name, record=False), talk, expected))
-    for name, seconds in runs.items():
-        ratios = "".join(f"{min(seconds) / min(runs[floor]):7.2f} times {floor}" for floor in floors)
-        print(f"  {name:<12}{min(seconds) * 1000 / len(bodies):8.2f} ms a call{ratios}")
+                runs[name].append(measure(partial(tool, folder / name, record=False), talk, expected))
+    for name, costs in runs.items():
+        ratios = "".join(f"{min(costs) / min(runs[floor]):8.3f} times {floor}" for floor in floors)
+        print(f"  {name:<12}{min(costs) * scale / len(bodies):8.2f} {unit} a call{ratios}", flush=True)
+
+
+def time_both_clients(folder, url, bodies, options):
+    print(f"{options.calls} calls of {options.chunks} chunks, sync client")
+    time_replays(folder, partial(converse, url, options.calls), bodies, options)
+    print("\nThe same, async client")
+    talk = partial(converse_async, url, options.calls)
+    time_replays(folder, lambda *mock: asyncio.run(talk(*mock)), bodies, options)
 
 
 def print_sizes(title, sizes):
@@ -204,17 +235,23 @@ def main():
     for name, default in (("--calls", 100), ("--chunks", 200), ("--repeats", 9)):
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--only", choices=TOOLS, help="time this tool alone")
+    parser.add_argument("--instructions", action="store_true", help="count instructions; takes a few minutes")
+    parser.add_argument("--counted", nargs=2, help=argparse.SUPPRESS)  # the folder and the URL, under valgrind
     options = parser.parse_args()
     bodies = [stream(number, options.chunks) for number in range(options.calls)]
+    if options.counted:
+        time_both_clients(Path(options.counted[0]), options.counted[1], bodies, options)
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with serving(lambda sent: (SSE, bodies[len(json.loads(sent)["messages"]) // 2])) as url:
             sizes = record_with_each(folder, partial(converse, url, options.calls))
-        print(f"CPU time for {options.calls} calls of {options.chunks} chunks, sync client")
-        time_replays(folder, partial(converse, url, options.calls), bodies, options.repeats, options.only)
-        print("\nThe same, async client")
-        talk = partial(converse_async, url, options.calls)
-        time_replays(folder, lambda *mock: asyncio.run(talk(*mock)), bodies, options.repeats, options.only)
+        if options.instructions:
+            valgrind = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={name}/%p"]
+            again = [sys.executable, *sys.argv, "--only=Sparring", "--repeats=1", "--counted", name, url]
+            subprocess.run([*valgrind, *again], check=True)
+        else:
+            time_both_clients(folder, url, bodies, options)
         print_sizes("Size of that recording", sizes)
         if data := os.environ.get("SPARRING_TEST_DATA"):
             real_streams(folder / "real", Path(data) / "wire")
