@@ -52,7 +52,7 @@ UNREADABLE = {
     "f:7: This is not a valid recording: JSON is malformed": FORMAT_1.replace('"trials": 5,', '"trials": 5').encode(),
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\n",
     "truncated": b"",
-    "nested more than 100": changed(request="HERE").replace(b'"HERE"', b"[" * 100_000),
+    "nested more than 100": changed(request="HERE").replace(b'"HERE"', b"[" * 100_000 + b"]" * 100_000),
     "more than 1,000 messages": doubling(),
     "limit of 64 MiB": changed(
         response={"status": 200, "chunks": [{"around": ["x" * 9999, ""], "values": [[""] * 9999]}]}
