@@ -138,7 +138,7 @@ def test_a_long_trial_comes_in_pages_and_keeps_its_numbers_exact(page, site):
 
 def test_two_runs_lead_to_where_their_conversations_part(page, site):
     visit(page, site, "run")
-    page.get_by_text("Compare with previous").click()
+    page.get_by_text("Compare with baseline").click()
     expect(page.locator(".change-row .badge")).to_have_text(["Worse", "Better"])
     expect(ids(page)).to_have_text(["shop/refunds", "shop/crashes"])
     expect(page.locator(".notice")).to_contain_text("no detectable change")
@@ -258,6 +258,46 @@ def test_it_follows_a_run_from_an_empty_project_to_its_death(page, project, serv
             process.kill()
     expect(page.locator("h1 .badge")).to_have_text("Killed")
     expect(page.locator(".tile b").first).to_have_text("\N{EN DASH}")
+
+
+def test_a_simulated_users_stop_is_told_once_and_its_marks_stay_in_their_box(page, project, serve):
+    project.write(
+        "evals/talk.py",
+        """
+        import sparring
+
+        @sparring.eval(target=lambda message: "Z" + chr(0x301) * 200)
+        async def talks(t):
+            await t.simulate_user("Be heard", input="Hi", model=lambda _: {"message": "", "status": "gave_up"})
+        """,
+    )
+    project.run()
+    page.goto(f"{serve(project)}#trial?eval=talk/talks")
+    expect(page.locator(".line").last).to_contain_text("The simulated user stopped")
+    assert page.locator("main").inner_text().count("gave_up") == 1
+    expect(page.locator(".said.agent .lines")).to_have_css("overflow-y", "clip")
+
+
+def test_a_run_says_what_fails_it_and_how_far_an_unfinished_eval_got(page, project, serve):
+    project.write(
+        "evals/it.py",
+        """
+        import os, sparring
+
+        @sparring.eval(target=lambda message, ctx: ctx.usage(10, 10) or "no", trials=3)
+        async def holds(t):
+            await t.send("Hi")
+            t.message_includes(os.environ.get("WANTED", "no")).must_hold()
+        """,
+    )
+    project.run()
+    project.run("--baseline", "latest", env={"WANTED": "yes"})
+    page.goto(f"{(url := serve(project))}#run")
+    expect(page.locator(".notice li").last).to_have_text("it/holds: a must-hold assertion missed")
+    project.run("--max-tokens", 1, "--max-concurrency", 1, env={"WANTED": "yes"})
+    expect(page.locator(".eval-row .strip")).to_have_text("0 of 1")
+    page.goto(url)
+    expect(page.locator(".run-row[data-row]").last).to_contain_text("1 live")
 
 
 def test_the_example_shows_model_calls_and_a_stale_recordings_diff(page, project, serve):

@@ -93,6 +93,25 @@ def test_an_unreadable_file_hides_no_other_run(project):
     assert [run["state"] for run in Answers(Library(project.root)).runs(Query())["rows"]] == ["unreadable", "finished"]
 
 
+def test_a_run_is_compared_with_its_baseline_or_else_an_earlier_run_of_its_evals(project):
+    project.write("evals/it.py", FLAKY)
+    first, retry, whole, again = (
+        project.run(*args).json["run_id"] for args in ([], ["it/case/weak"], [], ["it/case/weak"])
+    )
+    last = project.run("--baseline", retry).json["run_id"]
+    project.write(f".sparring/runs/{retry}0.db", "half a file")
+    answers = Answers(Library(project.root))
+    found = [answers.run(Query(run=id)) for id in (first, retry, whole, again, last)]
+    assert [run["previous"] for run in found] == [None, first, first, whole, retry]
+    assert [run["previous_is_baseline"] for run in found] == [False] * 4 + [True]
+
+
+def test_an_assertion_with_a_nul_in_its_name_is_counted_and_found(project):
+    project.write("evals/it.py", FLAKY.replace('"tone"', r'"to\0ne"'))
+    assert {"name": "to\0ne", "trials": 3, "evals": 1} in project.run().json["stats"]["most_missed"]
+    assert [row.id for row in Answers(Library(project.root)).evals(Query(missed="to\0ne"))["rows"]] == ["it/case/weak"]
+
+
 @pytest.mark.parametrize(("flags", "rate"), [((), 0.75), (("--strict",), 0.5)])
 def test_the_pass_rate_is_that_of_the_statistics(project, flags, rate):
     project.write("evals/it.py", FLAKY)

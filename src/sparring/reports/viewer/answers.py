@@ -14,6 +14,7 @@ from sparring.reports.comparison import Comparison, comparison
 from sparring.reports.statistics import Statistics, measure
 from sparring.reports.viewer import changes, evals, overview
 from sparring.reports.viewer.library import Library, stamp
+from sparring.reports.viewer.previous import baseline_of, most_alike
 from sparring.reports.viewer.rows import position_of, rows
 from sparring.reports.viewer.texts import Texts
 from sparring.reports.viewer.trial import trial_view
@@ -71,7 +72,10 @@ class Answers:
             raise RunFileError(found["error"])
         id = next(id for id in paths if paths[id] == path)
         others = [other for other in islice(paths, 4 * PAGE) if other != id]
-        return {**found, "run_id": id, "others": others, "previous": next((x for x in paths if x < id), None)}
+        run = RunFile(path)
+        gated = (baseline := baseline_of(run)) in paths
+        previous = baseline if gated else most_alike(run, {other: paths[other] for other in paths if other < id})
+        return {**found, "run_id": id, "others": others, "previous": previous, "previous_is_baseline": gated}
 
     def evals(self, query: Query) -> dict[str, Any]:
         found = self._kept(evals.find, (query.run,), evals.Search(query.q, query.deep, query.tag, query.missed))

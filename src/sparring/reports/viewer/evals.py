@@ -17,6 +17,8 @@ _GROUPS = {verdict: f"verdict = '{verdict}'" for verdict in ORDER} | {
     "errored": "errored",
     "flaky": "passes > 0 AND passes < graded",
 }
+_IS_MISSED = "= json_extract(json_quote(:missed), '$')"
+"""SQLite's JSON ends a text at a NUL, so the name goes the same way as those that it is compared with."""
 _FINISHED = "SELECT position, id, verdict, errored, passes, graded FROM evals"
 _UNFINISHED = """
 UNION ALL SELECT DISTINCT position, id, 'unfinished', 0, 0, 0 FROM trials
@@ -61,7 +63,7 @@ def _conditions(search: Search) -> Iterator[str]:
     if search.tag:
         yield any_trial(f"instr(marks, 'tags') AND {marked('tags', '= :tag')}")
     if search.missed:
-        yield any_trial(f"instr(marks, 'missed') AND {marked('missed', '= :missed')}")
+        yield any_trial(f"instr(marks, 'missed') AND {marked('missed', _IS_MISSED)}")
     if search.q and search.deep:
         yield any_trial("CAST(json AS TEXT) LIKE :encoded ESCAPE '!'", "trials JOIN results ON number = result")
     elif search.q:

@@ -13,7 +13,7 @@ from sparring.traffic.prefixes import shared_start
 
 class Step(Struct, gc=False):
     kind: str
-    """user, agent, reasoning, tool, subagent, request, model, data, failure or event."""
+    """user, agent, reasoning, tool, subagent, request, model, data, failure, stop or event."""
     start: float
     end: float
     title: str = ""
@@ -95,6 +95,8 @@ class _Reader:
                 return Step("failure", at, at, "The turn was cancelled")
             case "turn.settled" if "data" in data:
                 return Step("data", at, at, values=[("", data["data"])])
+            case "simulation.stopped":
+                return Step("stop", at, at, str(data.get("stop_reason")), values=_given(("", data.get("reason"))))
             case type if type not in EVENT_TYPES:
                 return Step("event", at, at, type, values=[("Data", data)])
         return None

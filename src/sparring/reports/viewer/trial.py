@@ -47,13 +47,13 @@ def trial_view(result: Result, texts: Texts) -> dict[str, Any]:
     for index, (_, step) in enumerate(steps):
         if step.kind == "tool":
             by_tool.setdefault(step.title, []).append(index)
-    metadata = {key: value for key, value in result.metadata.items() if key != "stale"}
+    shown = ("stale", "stop_reason") if any(step.kind == "stop" for _, step in steps) else ("stale",)
+    metadata = {key: value for key, value in result.metadata.items() if key not in shown}
     extras = {"Output and logs": "\n".join(result.logs), "Metadata": metadata}
     return {
         **{name: getattr(result, name) for name in _COPIED},
         "error": texts.of("", result.error, _LONGEST) if error_lines(result) else None,
         "traceback": texts.of("Traceback", result.traceback, _LONGEST) if result.traceback else None,
-        "stop_reason": result.metadata.get("stop_reason"),
         "stale": result.metadata.get("stale") if result.error_source == "recording" else None,
         "steps": [_drawn(depth, step, result.started_at, texts, limit) for depth, step in steps],
         "assertions": [_assertion(one, _beside(one, places, by_tool), texts, limit) for one in result.assertions],

@@ -38,10 +38,10 @@ export function tally(row) {
   return `${number(passed + scored)} of ${number(passed + scored + failed)}`;
 }
 
-// For a row of a list. One trial needs none.
+// For a row of a list. One trial needs none, unless it is all that an eval has to show so far.
 export function strip(row, linkTo) {
   const count = row.trials.length;
-  if (count < 2) return h("span.strip");
+  if (count < 2 && row.verdict !== "unfinished") return h("span.strip");
   const picture = count > MOST_INLINE ? verdictBar(countsOf(row)) : cells(row, 0, count, linkTo);
   return h("span.strip", picture, h("span.muted", { title: "Trials that passed" }, tally(row)));
 }

@@ -73,7 +73,7 @@ export const compareView = {
   async load(params) {
     const run = await ask("run", { run: params.run });
     const base = params.base ?? run.previous;
-    if (!base) throw new Error(`There is no run before ${run.run_id} to compare it with.`);
+    if (!base) throw new Error(`There is no finished run before ${run.run_id} to compare it with.`);
     return all({ run, base: ask("run", { run: base }), changes: ask("changes", { ...params, base }) });
   },
 

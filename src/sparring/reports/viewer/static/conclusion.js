@@ -12,7 +12,13 @@ export function conclusion({ verdict, lines, failures }, title, upshot) {
     `${title}: ${verdict}`,
     first && h("p", first),
     upshot && h("p", upshot),
-    failures.map((failure) => h("p.lines", failure)),
+    failures.length > 0 && [
+      h("p", "What fails this run:"),
+      h(
+        "ul",
+        failures.map((failure) => h("li.lines", failure)),
+      ),
+    ],
     rest.length > 0 && h("details", h("summary", "Details"), h("p.lines", rest.join("\n"))),
   );
 }

@@ -51,7 +51,8 @@ export const embedded = {
   run({ run }) {
     const previous = isBaseline(run) ? null : report.runs[1]?.run_id;
     const partial = isBaseline(run) ? { baseline: 1 } : report.left_out;
-    return { ...heading(run), previous, others: previous ? [previous] : [], left_out: partial };
+    const others = previous ? [previous] : [];
+    return { ...heading(run), previous, previous_is_baseline: true, others, left_out: partial };
   },
 
   evals(params) {

@@ -9,7 +9,7 @@ const HELP = [
   [["u"], "Up one level"],
   [["/"], "Search"],
   [["l", "g", "s"], "A run's list, grid or statistics"],
-  [["c"], "Compare with the run before"],
+  [["c"], "Compare with the baseline, or an earlier run"],
   [["n", "p"], "Next or previous eval"],
   [["]", "["], "Next or previous page"],
   [[".", ","], "Next or previous trial"],

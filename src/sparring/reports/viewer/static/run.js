@@ -11,11 +11,13 @@ import {
   badge,
   button,
   chips,
+  compareLabel,
   countsText,
   empty,
   evalCount,
   facts,
   menu,
+  modesOf,
   notice,
   pager,
   prose,
@@ -36,7 +38,6 @@ const ENDINGS = { interrupted: "It was interrupted.", killed: "Its process was k
 
 function heading(run) {
   const compare = (base) => link("compare", { base, run: run.run_id });
-  const modes = ["scripted", "replayed", "live"].filter((mode) => run.counts[mode]);
   const others = [["", "Compare with…"], ...run.others.map((id) => [compare(id), id])];
   return h(
     ".heading",
@@ -47,12 +48,12 @@ function heading(run) {
         h("code", run.run_id),
         `sparring ${run.command}${run.strict ? " --strict" : ""}`,
         run.target.url,
-        modes.map((mode) => `${number(run.counts[mode])} ${mode}`),
+        modesOf(run),
       ),
     ),
     h(
       ".actions",
-      run.previous && button("Compare with previous", compare(run.previous), "c"),
+      run.previous && button(compareLabel(run), compare(run.previous), "c"),
       run.others.length > (run.previous ? 1 : 0) &&
         menu({ "data-go": true, "aria-label": "Compare with a run" }, others),
     ),
@@ -94,7 +95,12 @@ function notices(run, gate) {
   return h(
     ".notices",
     ending &&
-      notice("scored", "This run didn't finish", lines([ending]), prose(`\`--resume=${run.run_id}\` runs the rest.`)),
+      notice(
+        "scored",
+        "This run didn't finish",
+        lines([ending]),
+        prose(`To run the rest, repeat its command with \`--resume=${run.run_id}\`.`),
+      ),
     run.problems.length > 0 && notice("failed", "Apart from its evals, this fails the run", lines(run.problems)),
     allSkipped && notice("failed", "No eval was graded, which fails the run"),
     gate &&

@@ -5,13 +5,13 @@ import { NONE, duration, moment, percent, plural, runCost } from "./format.js";
 import { link } from "./route.js";
 import { ask } from "./source.js";
 import { trends } from "./trend.js";
-import { badge, countsText, empty, facts, pager, prose, runBar, runState } from "./widgets.js";
+import { badge, countsText, empty, facts, modesOf, pager, prose, runBar, runState } from "./widgets.js";
 
-function row(run, before) {
+function row(run, hasEarlier) {
   if (run.state === "unreadable") {
     return h(".row.run-row", badge("skipped", "unreadable"), h("code", run.run_id), h("span.muted.rest", run.error));
   }
-  const compare = before && link("compare", { base: before.run_id, run: run.run_id });
+  const compare = hasEarlier && link("compare", { run: run.run_id });
   return h(
     ".row.run-row",
     { "data-row": true, tabindex: -1 },
@@ -22,11 +22,23 @@ function row(run, before) {
       h("b", moment(run.started_at)),
       h("code.muted", run.run_id),
     ),
-    h(".stack.results", runBar(run), h("span.muted", countsText(run))),
+    h(
+      ".stack.results",
+      runBar(run),
+      facts(countsText(run), modesOf(run).join(", "), run.command !== "run" && run.command),
+    ),
     h("span.figure", percent(run.pass_rate)),
     h("span.figure.wide", runCost(run)),
     h("span.figure.wide", run.completed_at ? duration(run.seconds) : NONE),
-    h("span.figure.wide", compare && h("a.above", { href: compare, title: "Compare with the run before" }, "Compare")),
+    h(
+      "span.figure.wide",
+      compare &&
+        h(
+          "a.above",
+          { href: compare, title: "Compare with its baseline, or an earlier run of the same evals" },
+          "Compare",
+        ),
+    ),
   );
 }
 
@@ -49,6 +61,7 @@ export const runsView = {
 
   draw(runs) {
     const readable = runs.rows.filter((run) => run.state !== "unreadable");
+    const oldest = readable.findLast((run) => run.state === "finished")?.run_id;
     const body = runs.total
       ? [
           h(".heading", h("div", h("h1", runs.project), facts(plural(runs.total, "run")))),
@@ -56,7 +69,7 @@ export const runsView = {
           h(
             ".card.list",
             columns(),
-            runs.rows.map((run) => row(run, readable[readable.indexOf(run) + 1])),
+            runs.rows.map((run) => row(run, runs.page < runs.pages || run.run_id > oldest)),
           ),
           pager(runs, "runs"),
         ]

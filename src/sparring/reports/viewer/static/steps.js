@@ -48,6 +48,8 @@ function content(step, body, open) {
   if (kind in DONE) return call(step, body, open);
   if (kind in SAID) return h(`.said.${kind}`, h(".who", h("span.kind", SAID[kind]), h("span.muted", note)), body);
   if (kind === "session") return h(".session", h("b", title), h("code.muted", note));
+  if (kind === "stop")
+    return h(".notice.skipped", h(".who", h("strong", "The simulated user stopped"), h("code", title)), body);
   if (kind === "failure") return h(".notice.failed", h(".who", h("strong", title), h("code.muted", note)), body);
   const outcome = badge(TONES[status] ?? "skipped", status === "pending" ? "unanswered" : status);
   return h(".request", h(".who", h("span.kind", capital(note || "request")), h("code.title", title), outcome), body);

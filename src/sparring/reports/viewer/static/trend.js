@@ -10,7 +10,10 @@ function chart(runs, { title, valueOf, textOf, top, tick, point, line, missing }
   const head = h(
     "figcaption",
     h("h2", title),
-    known.length > 0 && [h("b", textOf(known.at(-1))), h("span.muted", "latest")],
+    known.length > 0 && [
+      h("b", textOf(known.at(-1))),
+      h("span.muted", known.at(-1) === runs.at(-1) ? "latest" : "last known"),
+    ],
   );
   if (!known.length) return h("figure.card.trend", head, h("p.muted.missing", missing));
   const column = (run) => {

@@ -9,7 +9,7 @@ import { all, ask } from "./source.js";
 import { STEPS_A_PAGE, drawStep } from "./steps.js";
 import { timeline } from "./timeline.js";
 import { cutNote } from "./values.js";
-import { badge, button, facts, notice, pager, section, tags } from "./widgets.js";
+import { badge, button, compareLabel, facts, notice, pager, section, tags } from "./widgets.js";
 
 const TRIALS_SHOWN = 25;
 const MOST_BESIDE = 8;
@@ -42,9 +42,9 @@ function heading(run, trial, neighbours = []) {
     ),
     h(
       ".actions",
-      earlier && button("Compare with previous run", earlier, "c"),
-      button("Previous", before, "p"),
-      button("Next", after, "n"),
+      earlier && button(compareLabel(run), earlier, "c"),
+      button("Previous eval", before, "p"),
+      button("Next eval", after, "n"),
     ),
   );
 }
@@ -111,7 +111,6 @@ export const trialView = {
       why && section(trial.verdict === "failed" ? "Why it failed" : "What it missed", why),
       times && section("Timeline", times),
       conversation(trial, shown, linked, origin),
-      trial.stop_reason && h("p.muted.about", `The simulated user stopped: ${trial.stop_reason}`),
       unplaced.length > 0 &&
         section("Assertions about the whole trial", h(".card.whole", checks(unplaced, origin, MOST_AT_THE_END))),
       trial.extras.map((text) => section(text.label, h("pre.card.extra", text.text, cutNote(text, origin)))),

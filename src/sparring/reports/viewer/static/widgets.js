@@ -45,6 +45,11 @@ export function countsText({ counts }) {
   return seen.map((verdict) => `${number(counts[verdict])} ${verdict}`).join(", ") || "no results";
 }
 
+export const modesOf = ({ counts }) =>
+  ["scripted", "replayed", "live"].filter((mode) => counts[mode]).map((mode) => `${number(counts[mode])} ${mode}`);
+
+export const compareLabel = (run) => `Compare with ${run.previous_is_baseline ? "baseline" : "earlier run"}`;
+
 // `rest` is how many have no verdict yet.
 export function verdictBar(counts, rest = 0) {
   const parts = [...VERDICTS.map((verdict) => [verdict, counts[verdict]]), ["waiting", rest]];
