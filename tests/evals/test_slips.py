@@ -210,7 +210,7 @@ def test_a_call_cut_off_by_a_cancel_may_have_run(play, tidy, mark):
     assert marks(play(body, agent)) == mark
 
 
-@pytest.mark.parametrize("read", [lambda turn: turn.tool_calls, lambda u: u.session.tool_calls, lambda u: u.usage])
+@pytest.mark.parametrize("read", [lambda turn: turn.tool_calls, lambda u: u.session.tool_calls])
 def test_what_a_target_cannot_see_does_not_read_as_empty(play, read):
     async def body(t):
         read(await t.send("hi"))
@@ -294,3 +294,13 @@ def fixture():
 def test_a_hook_that_would_never_run_is_refused(options, message):
     with pytest.raises(sparring.UsageError, match=message):
         sparring.Config(**options)
+
+
+def test_unseen_tokens_can_be_logged_but_meet_no_limit(play):
+    async def body(t):
+        turn = await t.send("hi")
+        t.log(turn.usage.input_tokens)
+        assert turn.usage.input_tokens < 100
+
+    result = play(body, lambda message: message)
+    assert (result.verdict, result.logs) == ("failed", ["null"])

@@ -142,7 +142,9 @@ def test_a_baseline_does_not_excuse_a_pass_rate_that_was_set(plays):
 
 def test_a_baseline_does_not_excuse_an_added_eval_that_never_passed(plays):
     plays(a="110", known="000")
-    run = plays("--baseline", "latest", a="101", known="000", flaky="010", broken="000", scripted="0")
+    run = plays(
+        "--baseline", "latest", a="10111", known="00000", flaky="01000", unlucky="0000-", broken="00000", scripted="0"
+    )
     assert (run.code, run.json["comparison"]["verdict"]) == (1, "no detectable change")
     assert run.json["comparison"]["failures"] == [
         "s/e/broken: it isn't in the baseline, and passed in no trial",

@@ -30,6 +30,10 @@ def compare(
     return found
 
 
+_NO_LUCK = 5
+"""An eval that passes half of the time fails this many trials in a row only 3% of the time."""
+
+
 def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None) -> RunFile:
     """`latest` passes over runs that failed against a baseline, or running a regression twice would turn it green."""
     if ref != "latest":
@@ -126,7 +130,9 @@ def _unexcused(run: RunFile, added: Collection[str]) -> Iterator[str]:
             yield f"{tally.id}: an error that isn't the agent's ({source})"
         elif tally.min_pass_rate and tally.verdict and not is_pass(tally.verdict, run.info.strict):
             yield f"{tally.id}: {tally.passes} of {len(tally.trials)} passed, below its rate of {tally.min_pass_rate:g}"
-        elif not tally.passes and tally.id in added:
+        elif (
+            not tally.passes and tally.id in added and (tally.trials[0].mode != "live" or len(tally.trials) >= _NO_LUCK)
+        ):
             yield f"{tally.id}: it isn't in the baseline, and passed in no trial"
 
 

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from sparring.checks import calls, events, turns
 from sparring.checks.steps import call
-from sparring.checks.visibility import need, seen_tool_calls
+from sparring.checks.visibility import seen_tool_calls
 from sparring.core.errors import TrialError
 from sparring.core.events import Event
 from sparring.core.facts import Facts
@@ -18,6 +18,8 @@ from sparring.evals.trial import Stop
 
 if TYPE_CHECKING:
     from sparring.evals.session import Session
+
+_UNSEEN = Usage(None, None)  # type: ignore[arg-type]
 
 
 class Turn(OutputAssertions):
@@ -74,10 +76,9 @@ class Turn(OutputAssertions):
 
     @property
     def usage(self) -> Usage:
+        """Where no tokens could be seen, its counts are None, so that no limit holds by default."""
         usage = self._facts.usage
-        if not usage.counted:
-            need(self._facts, "model_calls")
-        return usage
+        return usage if usage.counted or "model_calls" in self._facts.observes else _UNSEEN
 
     def require_tool_call(
         self, name: str, input: Any = UNSET, *, output: Any = UNSET, status: CallStatus | None = None
