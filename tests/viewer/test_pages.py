@@ -150,6 +150,11 @@ def test_two_runs_lead_to_where_their_conversations_part(page, site):
     expect(page.locator(".paired")).to_have_count(11)
 
 
+def test_a_report_offers_no_statistics_of_its_baseline(page, shop):
+    page.goto(f"{shop.report.as_uri()}#run?run={shop.base}")
+    expect(page.locator(".tabs a")).to_have_text(["Evals", "Grid"])
+
+
 def test_text_stays_text(page, site, shop):
     spelt_out = HOSTILE.replace("\x1b", r"\x1b").replace("\u202e", r"\u202e")
     visit(page, site, "run")
@@ -236,7 +241,7 @@ def test_it_follows_a_run_from_an_empty_project_to_its_death(page, project, serv
         """
         import pathlib, sparring
 
-        @sparring.eval(cases=[{"id": "first"}, {"id": "second"}, {"id": "never"}])
+        @sparring.eval(cases=[{"id": "first"}, {"id": "second"}, {"id": "third"}, {"id": "never"}])
         async def waits(t, row):
             while row["id"] != "first" and not pathlib.Path(row["id"]).exists():
                 await t.sleep(0.02)
@@ -252,8 +257,12 @@ def test_it_follows_a_run_from_an_empty_project_to_its_death(page, project, serv
             page.get_by_role("searchbox").fill("wai")
             project.write("second", "")
             expect(ids(page)).to_have_text(["slow/waits/second", "slow/waits/first"])
-            expect(page.locator(".tile.results")).to_contain_text("2 of 3 evals")
+            expect(page.locator(".tile.results")).to_contain_text("2 of 4 evals")
             expect(page.get_by_role("searchbox")).to_be_focused()
+            page.locator(".eval-row").last.focus()
+            project.write("third", "")
+            expect(ids(page)).to_have_count(3)
+            expect(page.locator(".eval-row:focus .id")).to_have_text("slow/waits/first")
         finally:
             process.kill()
     expect(page.locator("h1 .badge")).to_have_text("Killed")

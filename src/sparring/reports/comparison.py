@@ -200,11 +200,12 @@ def _usage_shifts(base: RunFile, new: RunFile, found: Comparison) -> Iterator[Sh
 
 def _usage(run: RunFile, left_out: dict[str, set[str]]) -> list[float]:
     """For each figure, the sum of the other evals' means."""
-    [arrays] = run.query("SELECT json_group_array(id), json_group_array(position) FROM evals")
+    sql = "SELECT json_group_array(id), json_group_array(position) FROM evals WHERE :needed"
+    [arrays] = run.query(sql, needed=any(left_out.values()))
     ids, positions = map(msgspec.json.decode, arrays)
     sums, skipped = [], {}
     for name, omitted in left_out.items():
-        kept = f"position NOT IN (SELECT value FROM json_each(:{name}))"
+        kept = f"position NOT IN (SELECT value FROM json_each(:{name}))" if omitted else "1"
         sums.append(f"TOTAL(1.0 * ({_USAGE[name][0]}) / graded) FILTER (WHERE {kept})")
         skipped[name] = str(list(compress(positions, map(omitted.__contains__, ids))))
     [row] = run.query(f"SELECT {', '.join(sums)} FROM trials JOIN evals USING (position) WHERE {GRADED}", **skipped)

@@ -61,7 +61,9 @@ function draw(page) {
   const place = JSON.stringify([shown.subject, params.trial, params.base_trial, params.page, page.part]);
   const moved = place !== shown.place;
   const next = h("div", { id: "app", "aria-busy": app.getAttribute("aria-busy") }, frame(page));
+  const focused = !moved && rowLink(document.activeElement);
   patch(app, next, !moved);
+  if (focused && focused !== rowLink(document.activeElement)) followRow(focused);
   document.title = visible(`${page.title} · Sparring`);
   if (moved && !document.activeElement.matches("[type=search]")) {
     scrollTo(0, 0);
@@ -69,6 +71,13 @@ function draw(page) {
   }
   if (location.hash !== shown.hash) reveal(app.querySelector(".linked"));
   shown = { ...shown, place, hash: location.hash };
+}
+
+const rowLink = (element) => element.closest("[data-row]")?.querySelector("a.cover, a.id")?.href;
+
+// Rows move as results come in, and Enter must still open the one that was chosen.
+function followRow(href) {
+  [...app.querySelectorAll("[data-row]")].find((row) => rowLink(row) === href)?.focus({ preventScroll: true });
 }
 
 function reveal(step) {

@@ -74,10 +74,14 @@ export const compareView = {
     const run = await ask("run", { run: params.run });
     const base = params.base ?? run.previous;
     if (!base) throw new Error(`There is no finished run before ${run.run_id} to compare it with.`);
-    return all({ run, base: ask("run", { run: base }), changes: ask("changes", { ...params, base }) });
+    // It takes longest, so it starts now. `loadLater` reports its failure.
+    const testing = ask("conclusion", { base, run: run.run_id });
+    testing.catch(() => {});
+    const changes = ask("changes", { ...params, base });
+    return { ...(await all({ run, base: ask("run", { run: base }), changes })), testing };
   },
 
-  loadLater: ({ base, run }) => all({ tested: ask("conclusion", { base: base.run_id, run: run.run_id }) }),
+  loadLater: ({ testing }) => all({ tested: testing }),
 
   draw({ base, run, changes, tested }, params) {
     const kinds = Object.keys(CHANGES);

@@ -114,10 +114,11 @@ function notices(run, gate) {
   );
 }
 
-function tabs(chosen) {
+function tabs(run, chosen) {
   const tab = ([as, label, key]) =>
     h("a", { href: changed({ as }), "data-key": key, "aria-current": as === chosen && "page" }, label);
-  return h("nav.tabs", { "aria-label": "Views of this run" }, TABS.map(tab));
+  const offered = TABS.filter(([as]) => as !== "statistics" || !run.left_out?.baseline);
+  return h("nav.tabs", { "aria-label": "Views of this run" }, offered.map(tab));
 }
 
 function filters({ counts }, choices, params) {
@@ -171,7 +172,7 @@ export const runView = {
       params.as === "statistics"
         ? statistics(stats, run)
         : [filters(evals, choices, params), listing(run, evals, params)];
-    const body = [heading(run), tiles(run), notices(run, gate), tabs(params.as ?? ""), content];
+    const body = [heading(run), tiles(run), notices(run, gate), tabs(run, params.as ?? ""), content];
     return { title: `Run ${run.run_id}`, crumbs: [], body };
   },
 };
