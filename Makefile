@@ -19,7 +19,7 @@ lint: .cache/all.done
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-# The peers get an environment of their own, as they hold some packages back.
+# The peers get an environment of their own, as they hold some packages back. `viewer` needs Chromium.
 benchmarks:
 	$(PYTHON) -m venv .cache/bench
 	.cache/bench/bin/python -m pip install --quiet 'pip>=25.1'

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 SPARRING = [sys.executable, "-m", "sparring"]
 QUIET_ENV = {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
+# An installed package has its bytecode, and an editable one gets it on first use.
+QUIET_ENV["PYTHONDONTWRITEBYTECODE"] = ""
 
 
 @dataclass
@@ -52,5 +54,5 @@ def medians(repeats, **contenders):
 def print_ratios(title, unit, figures, peer):
     print(f"\n{title}")
     for name, figure in figures.items():
-        ratio = "" if name == peer else f"  {figures[peer] / figure:5.1f} times less than {peer}"
-        print(f"  {name:<24}{figure:10.3f} {unit}{ratio}")
+        ratio = "" if name == peer else f"  {peer} takes {figures[peer] / figure:.3g} times this"
+        print(f"  {name:<26}{figure:10.3f} {unit}{ratio}")

@@ -92,9 +92,7 @@ def compare(folder, url, options):
         "bare aiohttp": [sys.executable, "-c", CLIENT + BARE, url, options.concurrency],
     }
     expect = f"{options.examples} passed"
-    # An installed package has its bytecode, and an editable one may not: a first round compiles it for all alike.
-    env = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
-    contenders = {name: partial(measure, run, cwd=folder, env=env, expect=expect) for name, run in commands.items()}
+    contenders = {name: partial(measure, run, cwd=folder, expect=expect) for name, run in commands.items()}
     medians(1, **contenders)
     return medians(options.repeats, **contenders)
 

@@ -184,9 +184,9 @@ def test_a_resumed_run_is_not_its_own_baseline(plays):
 def test_latest_is_the_run_before_the_one_being_resumed(plays, project):
     first, second = (plays(a="10").json for _ in range(2))
     resumed = open_run(second["run_id"], project.root)
-    assert open_baseline("latest", project.root, resumed).info.run_id == first["run_id"]
+    assert open_baseline("latest", project.root, resumed, "run", False).info.run_id == first["run_id"]
     with pytest.raises(UsageError, match="no earlier run"):
-        open_baseline("latest", project.root, open_run(first["run_id"], project.root))
+        open_baseline("latest", project.root, open_run(first["run_id"], project.root), "run", False)
 
 
 def test_the_standing_counts_the_baselines_evals_that_did_not_run(plays, project):
@@ -203,3 +203,11 @@ def test_a_baseline_of_other_evals_is_never_green(plays, project):
     project.write("evals/other.py", "import sparring\n@sparring.eval\ndef it(t): open('ran', 'w')")
     other_evals = project.run("other", "--baseline", "latest")
     assert (other_evals.code, (project.root / "ran").exists()) == (2, False)
+
+
+def test_latest_passes_over_other_commands_and_replays(plays, project):
+    live = plays(a="11").json["run_id"]
+    plays(scripted="1")
+    project.write("rows.csv", "input\nhi\n")
+    assert project.sparring("simulate", "rows.csv", "--target", "json:dumps").code == 0
+    assert plays("--live", "--baseline", "latest", a="11").json["comparison"]["base_run"] == live

@@ -15,6 +15,10 @@ from sparring.store.run_file import RunFile
 from sparring.store.runs import open_run, run_paths
 from sparring.store.schema import TrialRow
 from sparring.store.tallies import is_pass, tallies, was_cut_short
+from sparring.store.totals import totals
+
+_NO_LUCK = 5
+"""An eval that passes half of the time fails this many trials in a row only 3% of the time."""
 
 
 def compare(
@@ -30,22 +34,19 @@ def compare(
     return found
 
 
-_NO_LUCK = 5
-"""An eval that passes half of the time fails this many trials in a row only 3% of the time."""
-
-
-def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None) -> RunFile:
+def open_baseline(ref: PathLike, root: Path, resumed: RunFile | None, command: str, live: bool) -> RunFile:
     """`latest` passes over runs that failed against a baseline, or running a regression twice would turn it green."""
     if ref != "latest":
         return _whole(open_run(ref, root))
     for path in run_paths(root):
         if resumed is None or path.stem < resumed.info.run_id:
             run = RunFile(path)
-            if not (run.has("comparison") and run.info.exit_code):
+            alike = run.info.command in (command, "pytest") and (not live or totals(run).counts.live)
+            if alike and not (run.has("comparison") and run.info.exit_code):
                 return _whole(run)
     raise UsageError(
-        "--baseline latest found no earlier run, apart from any that failed against a baseline."
-        " Make one without --baseline, or name a run."
+        f"--baseline latest found no earlier {'live ' * live}run of `sparring {command}`, apart from any that failed"
+        " against a baseline. Make one without --baseline, or name a run."
     )
 
 
@@ -74,7 +75,10 @@ def _prefixes(id: str) -> Iterator[str]:
 
 
 def _unrelated(base: RunFile, other: str) -> str:
-    return f"The run {base.info.run_id} and {other} have no graded eval in common, so there is nothing to compare."
+    return (
+        f"The run {base.info.run_id} and {other} have no graded eval in common, so there is nothing to compare."
+        " `sparring runs` lists the others."
+    )
 
 
 def stopping_rule(

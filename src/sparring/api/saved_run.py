@@ -53,7 +53,7 @@ class SavedRun:
         if options.baseline:
             from sparring.api.compare import open_baseline
 
-            self.baseline = open_baseline(options.baseline, self._root, self.earlier)
+            self.baseline = open_baseline(options.baseline, self._root, self.earlier, suite.command, options.live)
 
     def begin(self, target: dict[str, object], fingerprint: dict[str, str], selected: int | None) -> None:
         options, suite = self._options, self._suite

@@ -1,5 +1,6 @@
 """The `sparring` command. Each subcommand is the `command` of its own module, imported when it is used."""
 
+import gc
 import os
 import sys
 import threading
@@ -23,7 +24,11 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             ctx.fail(f"There is no command {name!r}.{did_you_mean(name, COMMANDS)}")
+        # Our own modules hold no garbage, and needn't be searched for it now, during the run or at the exit.
+        gc.disable()
         command: click.Command = import_module(f"sparring.cli.{name}").command
+        gc.freeze()
+        gc.enable()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

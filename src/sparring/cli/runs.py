@@ -6,7 +6,9 @@ from sparring.reports.text import one_line
 
 
 @click.command("runs")
-@click.option("--limit", type=click.IntRange(0), default=20, show_default=True, help="How many to list; 0 for all.")
+@click.option(
+    "--limit", type=click.IntRange(0), default=20, metavar="N", help="How many to list; 0 for all.  [default: 20]"
+)
 @click.option("--json", is_flag=True, help="Print them as JSON.")
 def command(limit: int, json: bool) -> None:
     """List this project's runs, the newest first."""

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from sparring.checks.score import Score
 from sparring.core.errors import ErrorSource, TrialError, UsageError
 from sparring.core.facts import Facts
-from sparring.core.values import preview, snapshot
+from sparring.core.values import as_text, preview, shorten, snapshot
 from sparring.evals.handle import Handle
 from sparring.evals.session import Session
 from sparring.evals.trial import Trial
@@ -63,7 +63,7 @@ class Judged:
         scores = batch(ask, questions, state, about)
         handles = {
             name: self._trial.defer(
-                f"judge.{asked.type}.{name}" if several else f"judge.{asked.type}",
+                f"judge.{asked.type}" + (f".{name}" if several else f"({shorten(as_text(asked.instructions), 60)})"),
                 scores[name](),
                 severity="soft",
                 threshold=DEFAULT_THRESHOLD,
