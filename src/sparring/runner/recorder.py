@@ -29,7 +29,6 @@ class Recorder:
         self._own = {eval: _hooks([*reporters, *eval.reporters]) for eval in evals if eval.reporters}
         self._all = _hooks([*reporters, *(reporter for eval in self._own for reporter in eval.reporters)])
         self._queue: deque[tuple[Callable[[Any], Any], Any]] = deque()
-        self.evals_done = 0
         self._broken: set[str] = set()
 
     async def announce(self, hook: str, value: Any) -> None:
@@ -51,7 +50,6 @@ class Recorder:
         return result
 
     def eval_done(self, entry: Entry, result: EvalResult) -> None:
-        self.evals_done += 1
         self._writer.add_eval(entry.position, result)
         self._tell(entry, "on_eval_complete", result)
 
