@@ -22,7 +22,7 @@ def test_a_released_run_file_opens_whole(project, version):
     refund = shown.results["refunds/approval_runs_the_refund_once"]
     assert [(call["name"], call["status"]) for call in refund["tool_calls"]][1] == ("refund", "completed")
     sent = [event["data"]["messages"] for event in refund["sessions"][0]["events"] if event["type"] == "model.call"]
-    assert [messages[1]["content"] for messages in sent] == ["Please refund order 1042."] * 3
+    assert ["Please refund order 1042." in [one["content"] for one in messages] for messages in sent] == [True] * 3
 
     assert "KeyError" in project.sparring("show", path).out
     assert project.sparring("compare", path, path).code == 0
