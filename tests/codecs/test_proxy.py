@@ -72,6 +72,19 @@ def test_every_sdk_reaches_its_provider(provider, format):
     assert headers["authorization"].endswith(f"Signature={signature}")
 
 
+def test_a_provider_on_loopback_is_reached_without_the_users_own_proxy(provider, monkeypatch):
+    async def main():
+        async with proxied(provider.url) as (urls, client):
+            response = await client.post(f"{urls['OPENAI_BASE_URL']}/chat/completions", json=CHAT)
+            return response.status, bool(await response.read())
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        assert asyncio.run(main()) == (200, True)
+
+
 def test_it_needs_the_runs_token_and_forwards_only_beneath_a_configured_provider(provider):
     async def main():
         async with proxied(provider.url) as (urls, client), proxied(provider.url) as (others, _):

@@ -19,6 +19,7 @@ from sparring.core.log import SessionLog
 from sparring.targets import http_client
 from sparring.targets.http_payload import Template
 from sparring.targets.remote import Http, parse_headers, remote_target
+from sparring.traffic import proxy_providers
 from sparring.traffic.keys import PLACEHOLDER
 from tests.remote.harness import Conversation, answering, failure, output, play, started
 
@@ -350,8 +351,8 @@ def test_a_connection_isnt_reused_after_a_server_error(serve):
 
 def test_the_proxy_variables_apply_beyond_loopback_only(serve, monkeypatch):
     proxy, server = serve(answering('"proxied"')), serve(OK)
-    monkeypatch.setattr(http_client, "getproxies", lambda: {"http": proxy.url})
-    monkeypatch.setattr(http_client, "proxy_bypass", lambda host: False)
+    monkeypatch.setattr(proxy_providers, "getproxies", lambda: {"http": proxy.url})
+    monkeypatch.setattr(proxy_providers, "proxy_bypass", lambda host: False)
     assert output(play(server.url)) == "ok"
-    monkeypatch.setattr(http_client, "is_loopback", lambda host: False)
+    monkeypatch.setattr(proxy_providers, "is_loopback", lambda host: False)
     assert output(play(server.url + "/chat")) == "proxied"

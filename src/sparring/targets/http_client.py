@@ -7,7 +7,6 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from random import SystemRandom
 from time import monotonic, time
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -19,7 +18,7 @@ from sparring.core.errors import describe
 from sparring.targets.http_reply import Reply, broken_off
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.remote import Http
-from sparring.traffic.hosts import is_loopback
+from sparring.traffic.proxy_providers import proxy_for
 
 CONNECT_ATTEMPTS = 5
 THROTTLED_ATTEMPTS = 8
@@ -56,7 +55,7 @@ class Client:
         _allow_open_files()
         # Looked up once: aiohttp's `trust_env` does it on a thread for every request, and reads .netrc too.
         host = base.host or ""
-        self._proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(base.scheme)
+        self._proxy = proxy_for(base.scheme, host)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=spec.read_timeout),

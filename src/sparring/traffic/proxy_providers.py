@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from urllib.request import getproxies, proxy_bypass
 
 from sparring.core.errors import UsageError, missing_extra
+from sparring.traffic.hosts import is_loopback
 
 _ANTHROPIC = "https://api.anthropic.com"
 _BEDROCK = "https://bedrock-runtime.{region}.amazonaws.com"
@@ -38,6 +40,11 @@ def upstream_url(base: str, path: str, headers: Mapping[str, str], environment: 
     if base == _ANTHROPIC and not path.startswith("/v1/"):  # Vercel's AI SDK takes the version for part of the base
         base += "/v1"
     return base + path
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """The environment's proxy for a host. It couldn't reach this machine's loopback."""
+    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(scheme)
 
 
 def signed_region(headers: Mapping[str, str]) -> str | None:

@@ -10,7 +10,7 @@ from yarl import URL
 from sparring.core.ambient import acting_as
 from sparring.core.errors import UsageError, describe
 from sparring.traffic.answers import OF_THE_ENCODED_BODY, Answer, Dropped, Request, Tap
-from sparring.traffic.proxy_providers import signed_again, signed_region
+from sparring.traffic.proxy_providers import proxy_for, signed_again, signed_region
 
 _OF_ONE_HOP = {
     *OF_THE_ENCODED_BODY,
@@ -66,7 +66,6 @@ class Relay:
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),  # the agent decides how long to wait
             cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=True,
         )
 
     async def close(self) -> None:
@@ -97,8 +96,9 @@ class Relay:
         if signed_region(headers):
             headers = await asyncio.to_thread(signed_again, request.method, request.url, headers, request.body or b"")
         url = URL(request.url, encoded=True)
+        proxy = proxy_for(url.scheme, url.host or "")
         return await self._client.request(
-            request.method, url, headers=headers, data=request.body or None, allow_redirects=False
+            request.method, url, headers=headers, data=request.body or None, allow_redirects=False, proxy=proxy
         )
 
 
