@@ -74,6 +74,7 @@ DELTA = sse({"choices": [{"delta": {"content": "hi"}}]})
         (DELTA + sse({"error": {"message": "boom"}}) + "data: [DONE]\n\n", "agent_error"),
         (DELTA + "data: {oops\n\n" + DELTA + "data: [DONE]\n\n", "malformed_reply"),
         ('{"result": "another protocol"}', "malformed_reply"),
+        ('{"choices": []}', "no_message"),
     ],
 )
 def test_a_200_that_fails_the_turn(serve, body, code):

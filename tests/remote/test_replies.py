@@ -42,6 +42,21 @@ def read(serve):
         (SSE, 'data: "no blank line"', "no blank line"),
         (NDJSON, '"It "\n\n"ships"', "It ships"),
         ("application/jsonl", '{"result": "It "}\n{"result": "ships"}\n', "It ships"),
+        (JSON, '"It "\r\n"ships"\r\n', "It ships"),
+        ("text/plain", '{"result": "It "}\n\n{"result": "ships"}\n', "It ships"),
+        ("text/plain", '{"a": 1}\n{"a": 2}', '{"a": 1}\n{"a": 2}'),
+        ("text/plain", '{"result": 1}\nis the JSON', '{"result": 1}\nis the JSON'),
+        (SSE, sse({"type": "tool_result", "result": "packed"}, "It ships"), "It ships"),
+        ("text/plain", '"Quoted"', '"Quoted"'),
+        ("text/html", '"It \\"ships\\""', 'It "ships"'),
+        (JSON, {"result": "It bounced", "status": "failed", "errors": ["card declined"]}, "It bounced"),
+        (JSON, {"result": "hi", "error": {"code": 0, "message": ""}}, "hi"),
+        (JSON, {"result": "hi", "error": "None"}, "hi"),
+        (JSON, {"result": "hi", "error": 0.03}, "hi"),
+        (JSON, {"result": "hi", "error": "cache miss", "status": "OK"}, "hi"),
+        (JSON, {"result": "hi", "error": "cache miss", "success": True}, "hi"),
+        (SSE, sse({"result": "It bounced", "status": "failed"}), "It bounced"),
+        (SSE, sse({"type": "tool_result", "error": "not found"}, "Sorry"), "Sorry"),
     ],
 )
 def test_the_answer(read, kind, body, expected):
@@ -75,6 +90,11 @@ def test_a_response_path(read):
         (SSE, "data: hi\n\n" + sse({"error": "boom"}), {}, "agent_error", "boom"),
         (SSE, sse("hi") + "data: [DONE]\n\n" + sse({"error": "boom"}), {}, "agent_error", "boom"),
         (NDJSON, '"hi"\n{"error": "boom"}\n', {}, "agent_error", "boom"),
+        ("text/plain", '{"result": "hi"}\n{"error": "boom"}\n', {}, "agent_error", "boom"),
+        ("text/plain", '{"result": "hi"}\n{"resu', {}, "malformed_frame", "resu"),
+        (JSON, {"status": "ok", "error": "boom"}, {}, "agent_error", "boom"),
+        (JSON, {"result": "", "status": "failed"}, {}, "agent_error", "failed"),
+        (SSE, sse("hi", {"type": "tool_result", "error": "boom"}), {}, "agent_error", "boom"),
         (SSE, sse("hi") + "data: {oops\n\n" + sse("there"), {}, "malformed_frame", "{oops"),
         (SSE, "data: {oops\n\n", {}, "malformed_frame", "{oops"),
         (NDJSON, '"hi"\n{"resu', {}, "malformed_frame", "resu"),
@@ -283,8 +303,9 @@ def test_a_whole_strands_stream_with_no_call_shows_that_there_was_none(read):
     "error",
     [
         {"status": "error", "message": "boom"},
-        {"status": "FAILED", "result": "boom"},
-        {"errors": [{"message": "boom"}]},
+        {"status": "ERROR", "result": "boom"},
+        {"status": "FAILED", "message": "boom"},
+        {"errors": [{"message": "boom"}], "message": "Invalid"},
         {"errorMessage": "boom", "errorType": "KeyError"},
         {"statusCode": 500, "body": "boom"},
         {"event": "error", "message": "boom"},
@@ -309,6 +330,9 @@ def test_a_failed_step_or_an_answer_about_failure_is_no_error(read):
     assert output(read({"result": declined, "errors": []})) == declined
     assert output(read(sse(declined, "Sorry"), SSE)) == "Sorry"
     assert output(read(sse("Sorry", call), SSE, tool_calls_path="name && @")) == "Sorry"
+    assert output(read(declined, response_path="why")) == "declined"
+    recovered = read(sse(call | {"error": "no funds"}, "Sorry"), SSE, tool_calls_path="name && @")
+    assert (output(recovered), calls(recovered)) == ("Sorry", [("pay", None, None, "failed")])
 
 
 def test_a_login_page_is_no_answer(read):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from sparring.core.log import SessionLog
 from sparring.targets.http_client import retry_after
-from sparring.targets.http_reading import compile_paths, read_reply
+from sparring.targets.http_paths import compile_paths
+from sparring.targets.http_reading import read_reply
 from sparring.targets.http_reply import Reply
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.remote import Http

@@ -9,8 +9,9 @@ from sparring.core.capabilities import Capability
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
 from sparring.targets.endpoint import Endpoint
+from sparring.targets.http_paths import compile_paths
 from sparring.targets.http_payload import DEFAULT_TEMPLATE, Template
-from sparring.targets.http_reading import compile_paths, read_reply
+from sparring.targets.http_reading import read_reply
 from sparring.targets.protocol import AgentSession, Settled, TurnRequest
 from sparring.targets.remote import Http
 

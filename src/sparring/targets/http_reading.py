@@ -2,21 +2,20 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from io import StringIO
+from itertools import chain
 from typing import Any
 
-from msgspec import Struct
-
-from sparring.core.errors import UsageError, describe
+from sparring.core.errors import describe
 from sparring.core.log import SessionLog
 from sparring.core.values import preview, shorten
 from sparring.targets.http_calls import ReportedCalls
-from sparring.targets.http_errors import raise_failed_outcome, raise_reported_error, reported
+from sparring.targets.http_errors import is_about_a_tool, raise_failed_outcome, raise_reported_error, reported
+from sparring.targets.http_paths import Paths, search
 from sparring.targets.http_reply import DONE, Reply, parse_json
 from sparring.targets.protocol import Settled, TurnFailed, limit_events
-from sparring.targets.remote import Http
 from sparring.targets.strands import StrandsReader, as_data, is_message, is_strands
 
 _NDJSON = ("ndjson", "jsonl", "jsonlines", "json-lines", "stream+json", "json-stream")
@@ -24,44 +23,8 @@ _SIGNALS = ("ping", "heartbeat", "keepalive", "done", "end")
 _AFTER_DONE_SECONDS = 1
 """Some servers stay connected after [DONE], and some report an error after it."""
 _NO_DATA = Settled()
+_TWO_OBJECTS = re.compile(r"(\{.*)\n\s*\{")
 _PAGE = re.compile(r"\s*<(!doctype )?html", re.I)
-
-
-class Paths(Struct, frozen=True):
-    """Compiled JMESPath expressions, and how much they may read."""
-
-    response: Any
-    tool_calls: Any
-    max_reply_mb: float
-
-    @property
-    def take_all(self) -> bool:
-        """Whether the user says that the whole reply is the answer, whatever its keys suggest."""
-        return bool(self.response) and self.response.expression.strip() == "@"
-
-
-def compile_paths(spec: Http) -> Paths:
-    response = _compiled(spec.response_path, "--response-path")
-    return Paths(response, _compiled(spec.tool_calls_path, "--tool-calls-path"), spec.max_reply_mb)
-
-
-def _compiled(expression: str | None, flag: str) -> Any:
-    if expression is None:
-        return None
-    import jmespath
-
-    try:
-        return jmespath.compile(expression)
-    except jmespath.exceptions.JMESPathError as error:
-        raise UsageError(f"{flag} {expression!r} isn't JMESPath, such as 'choices[0].text'. {error}") from None
-
-
-def _search(path: Any, body: Any) -> Any:
-    try:
-        return path.search(body)
-    except (ValueError, TypeError) as error:  # JMESPath's own errors are ValueErrors
-        problem = f"The path {path.expression!r} can't be applied to {preview(body)}: {shorten(str(error))}"
-        raise TurnFailed("malformed_reply", problem) from None
 
 
 def _read_strands(read: Callable[..., None], frame: Any, what: str = "frame") -> None:
@@ -77,16 +40,21 @@ async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
     if kind == "text/event-stream" or kind.endswith(_NDJSON):
         return await _Stream(paths, log).read(reply)
     if kind.endswith("json"):
-        body = await reply.read()
-        return _whole(parse_json(body, "reply") if body or paths.response else "", paths, log)
+        data = await reply.read()
+        return _json(data, paths, log) if data or paths.response else _whole("", paths, log)
     text = await reply.text()
     if paths.response or paths.tool_calls:  # the user says that it is JSON, whatever its label
-        return _whole(parse_json(text, "reply"), paths, log)
+        return _json(text, paths, log)
     if isinstance(body := as_data(text), dict):  # many servers label nothing, and an error must not pass for a message
         if "result" in body:
             return _whole(body, paths, log)
         raise_reported_error(body)
         raise_failed_outcome(body)
+    elif (lines := _TWO_OBJECTS.match(text)) and isinstance(first := as_data(lines[1]), dict) and "result" in first:
+        return _json(text, paths, log)
+    elif kind != "text/plain" and text.startswith('"'):
+        with suppress(TurnFailed):
+            text = parse_json(text)
     if kind == "text/html" and _PAGE.match(text):  # the label alone means little: Flask gives it to any string
         raise TurnFailed(
             "malformed_reply",
@@ -101,22 +69,44 @@ async def read_reply(reply: Reply, paths: Paths, log: SessionLog) -> Settled:
     return _NO_DATA
 
 
+def _json(data: bytes | str, paths: Paths, log: SessionLog) -> Settled:
+    """One value, or one on each line: NDJSON is often sent under another label."""
+    try:
+        body = parse_json(data, "reply")
+    except TurnFailed as malformed:
+        lines = filter(str.strip, StringIO(data if isinstance(data, str) else data.decode("utf-8", "replace")))
+        try:
+            first = parse_json(next(lines, ""))
+        except TurnFailed:
+            raise malformed from None
+        return _Stream(paths, log).read_all(chain([first], map(parse_json, lines)))
+    return _whole(body, paths, log)
+
+
 def _whole(body: Any, paths: Paths, log: SessionLog) -> Settled:
     calls = paths.tool_calls and ReportedCalls(log, paths.max_reply_mb)
     if calls:
-        calls.add(_search(paths.tool_calls, body))
-    raise_reported_error(body)
+        calls.add(search(paths.tool_calls, body))
+    answer = _checked_answer(body, paths)
     if not paths.take_all:
-        raise_failed_outcome(body)
+        raise_failed_outcome(body, answer)
     if calls:
         calls.finish()
-    if paths.response:
-        answer = _search(paths.response, body)
-        if answer is None:
-            raise _unmatched(paths, body)
-    else:
+    if not paths.response:
         answer = body.get("result", body) if isinstance(body, dict) else body
+    elif answer is None:
+        raise _unmatched(paths, body)
     return _answer(answer, log)
+
+
+def _checked_answer(body: Any, paths: Paths) -> Any:
+    """A path that can't be applied to an error mustn't hide that error."""
+    answer = None
+    try:
+        answer = paths.answer_in(body)
+    finally:
+        raise_reported_error(body, answer)
+    return answer
 
 
 def _answer(answer: Any, log: SessionLog) -> Settled:
@@ -171,6 +161,11 @@ class _Stream:
                 self._log.message(shorten(partial.getvalue(), 2000))
             raise
 
+    def read_all(self, frames: Iterable[Any]) -> Settled:
+        for frame in frames:
+            self._add(frame)
+        return self._finish()
+
     async def _read_events(self, reply: Reply) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as wait, aclosing(reply.frames()) as frames:
@@ -198,18 +193,19 @@ class _Stream:
 
     def _add(self, frame: Any) -> None:
         paths = self._paths
-        calls = paths.tool_calls and _search(paths.tool_calls, frame)
+        calls = paths.tool_calls and search(paths.tool_calls, frame)
         self._calls.add(calls)
-        raise_reported_error(frame)
         self._sample, self._outcome = frame, None if calls in (frame, [frame]) else frame
+        if self._outcome is None or is_about_a_tool(frame):  # its `result` and its `error` are the tool's
+            answer = paths.response and search(paths.response, frame)
+        else:
+            answer = _checked_answer(frame, paths)
         if isinstance(frame, dict) and is_strands(frame) and not paths.response:
             self._strands = self._strands or StrandsReader(self._log)
             _read_strands(self._strands.add, frame)
             limit_events(self._log, paths.max_reply_mb)
-        elif paths.response:
-            self._add_result(_search(paths.response, frame))
-        elif isinstance(frame, dict):
-            self._add_result(frame.get("result"))
+        elif paths.response or isinstance(frame, dict):
+            self._add_result(answer)
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
             self._strings = self._strings or StringIO()
             self._strings.write(frame)
@@ -222,8 +218,9 @@ class _Stream:
             self._data = result
 
     def _finish(self) -> Settled:
+        answer = None if self._outcome is None else _checked_answer(self._outcome, self._paths)
         if not self._paths.take_all:
-            raise_failed_outcome(self._outcome)
+            raise_failed_outcome(self._outcome, answer)
         self._calls.finish()
         if strands := self._strands:
             _read_strands(lambda _: strands.finish(), self._sample)

@@ -1,5 +1,6 @@
 """An agent behind an OpenAI-compatible chat endpoint. The endpoint keeps no state, so each turn sends the history."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from sparring.targets.remote import Http
 from sparring.traffic.codecs import ModelReply, ModelRequest, chat, read_reply
 
 _PATH = "/chat/completions"
+_A_CHOICE = re.compile(rb'"choices"\s*:\s*\[\s*\{')
 _FAILURES = {"error": "agent_error", "cut": "stream_cut", "unreadable": "malformed_reply"}
 
 
@@ -46,7 +48,11 @@ class OpenAIChatTarget(Endpoint):
         url = self.base if path.endswith(_PATH) else self.route(_PATH if path else f"/v1{_PATH}")
         with await self.request("POST", url, json=body, headers=headers, log=log) as reply:
             asked = ModelRequest(chat.CODEC, body["model"], bool(body.get("stream")), body, _PATH, 0)
-            return read_reply(asked, reply.status, await reply.read())
+            sent = await reply.read()
+        read = read_reply(asked, reply.status, sent)
+        if read.outcome == "complete" and not (read.text or read.tool_calls) and not _A_CHOICE.search(sent):
+            raise TurnFailed("no_message", "The chat endpoint's reply has no choice, and so no message.")
+        return read
 
 
 class _Session(AgentSession):
