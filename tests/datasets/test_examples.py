@@ -270,3 +270,14 @@ def test_any_row_is_an_example_or_a_usage_error(read, row, message):
     with suppress(UsageError):
         [example] = read({**row, "messages": [{"role": "assistant", **message}]}, build=to_grade)
         assert example.past.logs()[0].facts.turns
+
+
+def test_a_key_of_the_users_own_is_kept_whatever_its_shape(read, refusal):
+    own = {"tags": {"team": "a"}, "reference_answer": "Long"}
+    first, second = read(
+        {"input": "a", "expected_response": "b", **own}, {"input": "a", "tags": [2026, "x"], "description": {"n": 1}}
+    )
+    assert (first.metadata, first.tags) == (own, ())
+    assert (second.tags, second.description) == (["2026", "x"], '{"n":1}')
+    assert "Did you mean" in refusal({"input": "a", "expected_response": "", "reference_answer": "Long"})
+    assert "Did you mean" in refusal({"input": "a", "expected_response": "b", "expected_respones": "c"})

@@ -334,7 +334,7 @@ def test_a_dataset_against_a_url(desk, project):
     assert not any(key.encode() in path.read_bytes() for path in (project.root / ".sparring/runs").iterdir())
 
 
-@pytest.mark.parametrize("key", ["answer", "Correct Answer", "ideal", "target", "Expected response (text)"])
+@pytest.mark.parametrize("key", ["answer", "Correct Answer", "ideal", "Expected response (text)"])
 @pytest.mark.parametrize("evaluators", [None, "contains"])
 def test_a_file_whose_answers_are_under_another_name_doesnt_pass_ungraded(desk, key, evaluators):
     def play(row, **options):
@@ -345,6 +345,11 @@ def test_a_file_whose_answers_are_under_another_name_doesnt_pass_ungraded(desk, 
             play(row)
         assert f"expected_response={key}" in str(caught.value)
     assert play({"input": "2+2", key: "4"}, map=f"metadata.{key}={key}").passed == 1
+
+
+def test_an_input_only_row_may_have_keys_with_everyday_names(desk):
+    row = {"input": "Translate it", "target": "fr", "reference": "TICKET-1", "output": "pdf", "golden": True}
+    assert desk.simulate([row], lambda message: "Voilà").passed == 1
 
 
 def test_an_answer_column_is_metadata_beside_other_ground_truth_or_for_ones_own_evaluator(desk):

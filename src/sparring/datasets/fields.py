@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sparring.core.errors import UsageError
-from sparring.datasets.spellings import known_key, like_an_answer, nearly
+from sparring.datasets.spellings import known_key, like_an_answer, nearly, other_name_of
 from sparring.datasets.values import absent
 
 _Value = TypeVar("_Value")
@@ -23,7 +23,9 @@ class Fields:
         """An unknown key that has a value, and is named like an expected response."""
         for spelling, value in written.items():
             key = known_key(spelling)
-            if key is None or key not in keys:
+            if key is None and other_name_of(spelling) == "expected_response" and _has_response(written, keys):
+                self.extra[spelling] = value
+            elif key is None or key not in keys:
                 self._unknown(spelling, value, keys)
             elif absent(value):
                 self.blank += (key,)
@@ -54,3 +56,9 @@ class Fields:
         except UsageError as error:
             self.problems.append(f"{self.where}{key!r} {error}")
             return None
+
+
+def _has_response(written: Mapping[str, Any], keys: tuple[str, ...]) -> bool:
+    return "expected_response" in keys and any(
+        known_key(spelling) == "expected_response" and not absent(value) for spelling, value in written.items()
+    )

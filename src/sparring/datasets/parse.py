@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sparring.core.values import preview, shorten, snapshot
+from sparring.core.values import as_text, preview, shorten, snapshot
 from sparring.datasets import values
 from sparring.datasets.example import DEFAULT_MAX_TURNS, Actor, Example, GroundTruth, Message
 from sparring.datasets.fields import Fields
@@ -79,14 +79,16 @@ def described(fields: Fields, index: int, location: str, truth: GroundTruth, **s
     id = fields.take(id_key, values.name) or f"{index:04d}"
     if not fields.given and not fields.extra:
         return Example(id, location, truth, **script)
+    if isinstance(fields.given.get("tags"), dict):  # labels with values, which --tag can't name
+        fields.extra["tags"] = fields.given.pop("tags")
     return Example(
         id,
         location,
         truth,
         approvals=fields.take("approvals", values.approvals),
         headers=fields.take("agent_invocation_headers", values.headers),
-        description=fields.take("scenario_description", values.text),
-        tags=fields.take("tags", values.names) or (),
+        description=fields.take("scenario_description", lambda value: as_text(snapshot(value))),
+        tags=fields.take("tags", values.tags) or (),
         metadata=snapshot({**fields.extra, **(fields.take("metadata", _metadata) or {}), **fields.given}),
         **script,
     )

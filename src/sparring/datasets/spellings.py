@@ -42,7 +42,7 @@ _OTHER_NAMES = {
     }.items()
     for name in names.split()
 }
-_LIKE_AN_ANSWER = re.compile(r"answers?$|^(expect|ideal|gold)|^(reference|target|output|response|solution)s?$")
+_LIKE_AN_ANSWER = re.compile(r"answers?$|^(expect|ideal)|^gold$")
 _TEXT_KEYS = ("input", "expected_response", "assertions", "expected_trajectory", "goal", "known_info", "unknown_info")
 _NEVER_MISSED = ("id", "tags", "metadata", "messages")  # too near to ordinary column names
 
@@ -62,6 +62,11 @@ def like_an_answer(written: str) -> bool:
     return bool(_LIKE_AN_ANSWER.search(fold(written)))
 
 
+def other_name_of(written: str) -> str | None:
+    """Our key for what another tool calls `written`."""
+    return _OTHER_NAMES.get(fold(written).rstrip("0123456789"))
+
+
 @lru_cache(maxsize=1024)
 def nearly(written: str, keys: tuple[str, ...]) -> str | None:
     """The one of `keys` that an unknown key was probably meant to be."""
@@ -70,7 +75,7 @@ def nearly(written: str, keys: tuple[str, ...]) -> str | None:
     folded = fold(written)
     if written == _SERVICE_ID:
         return None
-    if (other := _OTHER_NAMES.get(folded.rstrip("0123456789"))) in keys:
+    if (other := other_name_of(written)) in keys:
         return other
     for spelling, key in _SPELLINGS.items():
         if key in keys and key not in _NEVER_MISSED and spelling != "description":

@@ -56,6 +56,13 @@ def names(value: Any) -> list[str]:
     return [name(item) for item in items]
 
 
+def tags(value: Any) -> list[str]:
+    """Unlike a tool's name, a tag may be a number."""
+    if isinstance(value, str):
+        return names(value)
+    return [name(item) for item in (value if isinstance(value, list) else [value]) if not absent(item)]
+
+
 def sequence(value: Any) -> list[Any]:
     value = _decoded(value, "[")
     if not isinstance(value, list):
