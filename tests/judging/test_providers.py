@@ -85,6 +85,15 @@ def test_another_address_never_gets_the_environments_key(provider):
     assert KEY not in str(other.headers)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [{"content": json.dumps(ANSWER)}, {"tool_calls": [{"function": {"name": "answer", "arguments": ANSWER}}]}],
+)
+def test_a_compatible_server_need_send_only_the_message(provider, message):
+    provider.add(json_response(200, {"choices": [{"message": message}], "usage": {"total_tokens": 3}}))
+    assert judged("openai:judge").score == 0.9
+
+
 def test_an_answer_cut_by_the_token_limit_says_so(provider):
     choice = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": '{"reason": "It'}}
     provider.add(

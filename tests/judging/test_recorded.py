@@ -119,3 +119,11 @@ def test_a_real_model_judges_and_plays_the_user_and_both_replay(project, local_m
     assert recorded["judge_usage"]["output_tokens"] > 0 < recorded["simulator_usage"]["output_tokens"]
     for key in ("assertions", "judge_usage", "simulator_usage"):
         assert replayed[key] == recorded[key]
+
+
+def test_a_judge_at_the_users_own_address_needs_no_key(project):
+    project.write("evals/e.py", "import sparring\n@sparring.eval\nasync def one(t): t.judge('Is kind', on='Hi')")
+    with Provider(respond=respond) as provider:
+        outcome = project.run("--live", "--judge", "openai:judge", env=keyless(provider))
+    assert outcome.verdicts == {"e/one": "passed"}, outcome.text
+    assert [headers["authorization"] for headers in provider.headers] == ["Bearer no-key"]

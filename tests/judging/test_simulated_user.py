@@ -16,6 +16,20 @@ async def persona(t):
     t.called_tool("refund")
 
 @sparring.eval
+async def as_in_a_dataset(t):
+    async def model(request):
+        assert all(text in request.instructions for text in ("Get cash", "A regular", "Order 1042"))
+        return DONE
+
+    row = {"goal": "Get cash", "context": "A regular", "known_info": "Order 1042"}
+    await t.simulate_user(actor_profile=row, input="Hi", model=model)
+    await t.simulate_user(**row, input="Hi", model=model)
+
+@sparring.eval
+async def misspelt_profile(t):
+    await t.simulate_user(actor_profile={"goal": "g", "knwon_info": "x"}, model=spy(t, DONE))
+
+@sparring.eval
 async def last_words(t):
     model = spy(t, say("yes, refund", "goal_met"))
     await t.simulate_user("g", input="Hi", approvals={"refund": "approve"}, model=model)
@@ -182,3 +196,8 @@ def test_it_takes_over_a_session_which_a_judge_then_sees_whole(run):
     user, judge = run.sent("takes_over")
     assert user["state"] == [{"you": "Hi"}, {"agent": "Heard: Hi"}]
     assert [turn["input"] for turn in judge["state"]["conversation"]] == ["Hi", "Thanks"]
+
+
+def test_it_can_be_described_as_in_a_datasets_row(run):
+    assert ending(run["as_in_a_dataset"]) == ("goal_met", "passed", None)
+    assert "Did you mean 'known_info'" in run["misspelt_profile"]["error"]

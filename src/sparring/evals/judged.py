@@ -109,9 +109,11 @@ class Judged:
 
     async def simulate_user(
         self,
-        goal: str,
+        goal: str | None = None,
         *,
+        actor_profile: Mapping[str, Any] | None = None,
         profile: Any = None,
+        context: Any = None,
         traits: Mapping[str, Any] | None = None,
         known_info: Any = None,
         unknown_info: Any = None,
@@ -126,20 +128,29 @@ class Judged:
         """Has a model play the user, until it meets its goal, gives up or has spoken `max_turns` times.
 
         `input` is its opening message; without one, it writes its own. Its model is the judge's unless one is given.
+        `actor_profile` and `context` are a dataset row's ways to say who it is.
         """
         from sparring.evals.approvals import checked_approvals
         from sparring.evals.simulated_user import SimulatedUser
-        from sparring.judging.actor import Persona
+        from sparring.judging.actor import read_persona
 
-        if not isinstance(goal, str) or not goal.strip():
-            raise UsageError(f'A simulated user needs a goal, such as "Get a refund", not {preview(goal)}.')
+        if profile is not None and context is not None:
+            raise UsageError("`profile` and `context` are the same option. Keep one.")
+        persona = read_persona(
+            actor_profile,
+            goal=goal,
+            context=context if profile is None else profile,
+            traits=traits,
+            known_info=known_info,
+            unknown_info=unknown_info,
+            description=description,
+        )
         if type(max_turns) is not int or max_turns < 1:
             raise UsageError(f"max_turns is a whole number from 1, not {preview(max_turns)}.")
         approvals = checked_approvals(approvals)
         judge = _chosen(self._layers(model, options), "simulator")
         session = session or Session(self._trial, {})
         self._simulated += (session,)
-        persona = Persona(goal, profile, traits, known_info, unknown_info, description)
         return await SimulatedUser(session, judge, persona, approvals).play(input, max_turns)
 
     def _layers(self, model: Any, options: _Options) -> tuple[Any, ...]:

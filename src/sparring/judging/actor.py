@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Struct
 
-from sparring.core.errors import TrialError
+from sparring.core.errors import TrialError, UsageError, did_you_mean
 from sparring.core.values import as_text, preview, snapshot
 from sparring.judging.client import complete
 from sparring.judging.request import JudgeRequest, object_schema
@@ -39,6 +39,22 @@ class Persona(Struct, frozen=True):
     known_info: Any = None
     unknown_info: Any = None
     description: str | None = None
+
+
+def read_persona(actor_profile: object, **options: Any) -> Persona:
+    """An option that is set beats the same key of `actor_profile`."""
+    if not isinstance(actor_profile, Mapping | None):
+        raise UsageError(f'actor_profile is a dict, such as {{"goal": "Get a refund"}}, not {preview(actor_profile)}.')
+    for key, value in (actor_profile or {}).items():
+        if key not in options:
+            raise UsageError(
+                f"actor_profile has {', '.join(options)}, and no {key!r}.{did_you_mean(str(key), options)}"
+            )
+        if options[key] is None:
+            options[key] = value
+    if not isinstance(goal := options["goal"], str) or not goal.strip():
+        raise UsageError(f'A simulated user needs a goal, such as "Get a refund", not {preview(goal)}.')
+    return Persona(profile=options.pop("context"), **options)
 
 
 class Move(Struct, frozen=True):

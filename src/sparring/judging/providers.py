@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, cast
 
 from pydantic_ai.direct import model_request
@@ -16,11 +16,13 @@ from pydantic_ai.tools import ToolDefinition
 from sparring.core.errors import SparringError, UsageError, did_you_mean
 from sparring.judging.request import JudgeRequest
 from sparring.judging.settings import Judge
+from sparring.traffic.keys import without_placeholders
 
 RETRIES = 5
 """The provider's SDK makes them: it backs off, and waits as long as a rate limit asks."""
 
 _MAIN_PROVIDERS = ("openai", "anthropic", "google", "bedrock")
+_CHAT = ("openai", "openai-chat")
 _NO_KEY = "no-key"
 
 _Key = tuple[asyncio.AbstractEventLoop, str, str | None, str | None, tuple[str, ...]]
@@ -104,10 +106,18 @@ async def _kept_open(judge: Judge, key: _Key) -> AsyncIterator[Model]:
 def _build(judge: Judge) -> Model:
     check(judge)
     provider, _, name = judge.model.partition(":")
-    # Every OpenAI-compatible server speaks Chat Completions. Choosing by address would make a recording depend on it.
-    model = f"openai-chat:{name}" if provider == "openai" else judge.model
     # The key in the environment is for the provider's own service, so it isn't sent to another address.
     given = {"base_url": judge.base_url, "api_key": judge.api_key or _NO_KEY} if judge.base_url else {}
     if judge.api_key:
         given["api_key"] = judge.api_key
-    return infer_model(model, (lambda name: infer_provider_class(name)(**given)) if given else infer_provider)
+    elif provider in (*_CHAT, "openai-responses") and os.environ.get(
+        "OPENAI_BASE_URL"
+    ):  # such a server often has no keys
+        given.setdefault("api_key", without_placeholders(os.environ).get("OPENAI_API_KEY") or _NO_KEY)
+    connect: Callable[[str], Any] = (lambda name: infer_provider_class(name)(**given)) if given else infer_provider
+    # Every OpenAI-compatible server speaks Chat Completions. Choosing by address would make a recording depend on it.
+    if provider in _CHAT:
+        from sparring.judging.chat_model import ChatModel
+
+        return ChatModel(name, provider=connect("openai-chat"))
+    return infer_model(judge.model, connect)
