@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from sparring.core.capabilities import Capability
 from sparring.core.errors import SparringError, UsageError, describe
@@ -102,6 +103,9 @@ class Dispatch(Struct, frozen=True):
 
     schedule_id: str
     session_ids: list[str]
+
+    def __getitem__(self, key: str) -> Any:
+        return asdict(self)[key]
 
 
 class AgentSession(Protocol):
