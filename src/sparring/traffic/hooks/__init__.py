@@ -6,6 +6,7 @@ An HTTP library is patched only once something else has imported it, so a run pa
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -83,7 +84,23 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module: ModuleType = self._loader.create_module(spec) or ModuleType(spec.name)
+        vars(module)["__getattr__"] = partial(_once_imported, module)
+        return module
+
     def exec_module(self, module: Any) -> None:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
+        if getattr(vars(module).get("__getattr__"), "func", None) is _once_imported:
+            del module.__getattr__
         self._loaded(module)
+
+
+def _once_imported(module: ModuleType, name: str) -> Any:
+    """SDKs take a library from `sys.modules`, where it stands half made while another thread imports it for a judge."""
+    if not name.startswith("__"):
+        __import__(module.__name__)  # waits for that thread
+    if name not in vars(module):
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    return vars(module)[name]
