@@ -1,9 +1,10 @@
 """Assertions about tool calls and subagent calls."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, json
 
 from sparring.checks.matchers import Count, count_holds, counted, difference
 from sparring.checks.score import HELD, Score
@@ -26,8 +27,20 @@ def fits(step: Call, call: ToolCall, default_status: str | None) -> bool:
         and (step.status or default_status or call.status) == call.status
         and (step.input is UNSET or difference(step.input, call.input) is None)
         # A call with no outcome has no output, so a predicate isn't handed None for it.
-        and (step.output is UNSET or (call.status != "pending" and difference(step.output, call.output) is None))
+        and (step.output is UNSET or (call.status != "pending" and _output_fits(step.output, call)))
     )
+
+
+def spells_data(output: Any) -> bool:
+    """Whether it is text that the log would hold as data, had a model been sent it as a tool's result."""
+    return type(output) is str and output.lstrip()[:1] in ("{", "[")
+
+
+def _output_fits(wanted: Any, call: ToolCall) -> bool:
+    if call.inferred and spells_data(wanted) and type(call.output) is not str:
+        with suppress(ValueError):
+            return difference(json.decode(wanted), call.output, exact=True) is None
+    return difference(wanted, call.output) is None
 
 
 def fitting(step: Call, calls: Sequence[ToolCall], default_status: str | None, enough: int = 0) -> list[ToolCall]:

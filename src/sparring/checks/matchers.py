@@ -12,6 +12,7 @@ from msgspec import UNSET, Struct
 from sparring.checks.schemas import violation
 from sparring.checks.score import Score, as_score
 from sparring.core.errors import UsageError
+from sparring.core.records import Ready
 from sparring.core.values import as_text, copied, key_text, preview, safe_repr, shorten, snapshot
 
 Count = int | Callable[[int], object] | None
@@ -125,7 +126,7 @@ def holds(predicate: Callable[[Any], object], value: Any) -> bool:
         return answer
     if isinstance(answer, Score):
         return as_score(answer).score == 1
-    if isawaitable(answer):
+    if isawaitable(answer) and not isinstance(answer, Ready):
         getattr(answer, "close", lambda: None)()
         raise UsageError(f"The predicate {show(predicate)} is async. Use a plain function, or `t.score`.")
     refuse_unrun(answer, f"The answer of {show(predicate)}")

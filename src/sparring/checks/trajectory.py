@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import UNSET
 
-from sparring.checks.calls import about, fits, listing, near_miss, story
+from sparring.checks.calls import about, fits, listing, near_miss, spells_data, story
 from sparring.checks.matchers import show
 from sparring.checks.score import Score
 from sparring.checks.steps import Call, checked_name
@@ -127,7 +127,7 @@ def _grouped(
     choices: list[list[_Group]] = [
         [
             (step.name, step.status or status, literal)
-            for literal in ((), *_literals(step.input), *_literals(step.output))
+            for literal in ((), *_literals(step.input), *_literals(None if spells_data(step.output) else step.output))
         ]
         for step in steps
     ]

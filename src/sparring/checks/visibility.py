@@ -9,6 +9,10 @@ _REPORT = (
     "Have the agent report them through `ctx`, or mark the tools with @sparring.tool."
     " For an agent behind a URL, see --tool-calls-path and --serve."
 )
+_ONLY_MARKED = (
+    "No model calls were seen, so only its @sparring.tool functions show, and it may have other tools."
+    " If it has none, give it a parameter named `ctx`."
+)
 _ADVICE: dict[Capability, str] = {
     "tool_requests": f"No tool calls were reported and no model calls were seen. {_REPORT}",
     "tool_outcomes": f"A request alone doesn't show a tool's outcome. {_REPORT}",
@@ -17,12 +21,15 @@ _ADVICE: dict[Capability, str] = {
 }
 
 
-def unobservable(capability: Capability) -> TrialError:
-    return TrialError("eval", f"This target can't {MEANINGS[capability]}. {_ADVICE.get(capability, '')}".strip())
+def unobservable(capability: Capability, advice: str = "") -> TrialError:
+    advice = advice or _ADVICE.get(capability, "")
+    return TrialError("eval", f"This target can't {MEANINGS[capability]}. {advice}".strip())
 
 
 def need(facts: Facts, capability: Capability) -> None:
     if capability not in facts.observes:
+        if capability == "tool_requests" and facts.watched:
+            raise unobservable(capability, _ONLY_MARKED)
         raise unobservable(capability)
 
 

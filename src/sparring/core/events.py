@@ -7,6 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from sparring.core.records import Keyed
+
 # Sparring's own types, each with the keys that its `data` can have. Those of a model call vary with the provider.
 EVENT_TYPES: dict[str, tuple[str, ...] | None] = {
     "session.started": ("target",),
@@ -25,7 +27,7 @@ EVENT_TYPES: dict[str, tuple[str, ...] | None] = {
 }
 
 
-class Event(Struct, frozen=True, gc=False, omit_defaults=True):
+class Event(Struct, Keyed, frozen=True, gc=False, omit_defaults=True):
     """Something that happened in a session. `data` holds only JSON's types."""
 
     type: str

@@ -171,6 +171,9 @@ class Ledger:
         request = InputRequest(**event.data, turn_index=event.turn_index, session_id=self.session_id)
         self.facts.input_requests.append(request)
         self.facts.pending_input_requests.append(request)
+        # Traffic may have shown the call first, but the agent now vouches that it is held back.
+        if request.call_id and (index := self.tools.open_index(request.call_id, inferred=True)) is not None:
+            self.tools.all[index] = replace(self.tools.all[index], inferred=False)
 
     def _input_resolved(self, event: Event) -> None:
         pending = self.facts.pending_input_requests

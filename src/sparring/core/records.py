@@ -1,6 +1,7 @@
 """The records that are derived from events: calls, input requests, usage and turns."""
 
-from typing import Any, Literal
+from collections.abc import Generator
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
@@ -8,7 +9,30 @@ CallStatus = Literal["pending", "completed", "failed", "rejected"]
 TurnStatus = Literal["running", "completed", "waiting", "failed", "cancelled"]
 
 
-class ToolCall(Struct, frozen=True, gc=False):
+class Keyed:
+    """Reads as its JSON does: `event["type"]` is `event.type`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        if type(key) is not str:
+            raise TypeError(f"{type(self).__name__} is one record, and not a list of them.")
+        if not hasattr(self, key):
+            raise KeyError(key)
+        return getattr(self, key)
+
+
+class Ready:
+    """Comes from a call that waits for nothing, and so works with or without `await`."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from ()
+        return self
+
+
+class ToolCall(Struct, Keyed, Ready, frozen=True, gc=False):
     """One request for a tool, and what became of it."""
 
     name: str
@@ -35,7 +59,7 @@ class SubagentCall(ToolCall, frozen=True, gc=False):
     child_session_id: str | None = None
 
 
-class InputRequest(Struct, frozen=True, gc=False):
+class InputRequest(Struct, Keyed, Ready, frozen=True, gc=False):
     """An approval or a question on which a turn parks."""
 
     request_id: str
@@ -55,7 +79,7 @@ class InputRequest(Struct, frozen=True, gc=False):
         return self.request_id
 
 
-class Usage(Struct, frozen=True, gc=False):
+class Usage(Struct, Keyed, frozen=True, gc=False):
     """Tokens and cost. Input tokens include cached ones, and output tokens include reasoning."""
 
     input_tokens: int = 0

@@ -10,14 +10,14 @@ from sparring.core.errors import ErrorSource
 from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.ledger import Ledger, derive
-from sparring.core.records import NO_USAGE, InputRequest, SubagentCall, ToolCall, TurnStatus, Usage
+from sparring.core.records import NO_USAGE, InputRequest, Keyed, SubagentCall, ToolCall, TurnStatus, Usage
 
 Verdict = Literal["passed", "failed", "scored", "skipped"]
 Severity = Literal["gate", "soft"]
 Mode = Literal["scripted", "replayed", "live"]
 
 
-class AssertionResult(Struct, gc=False):
+class AssertionResult(Struct, Keyed, gc=False):
     name: str
     score: float | None = None
     """From 0 to 1; None when errored."""
@@ -75,7 +75,7 @@ class SessionResult(Struct, gc=False):
         return derive(self.session_id, self.observes, self.events)
 
 
-class Result(Struct, gc=False):
+class Result(Struct, Keyed, gc=False):
     """One trial of one eval."""
 
     id: str

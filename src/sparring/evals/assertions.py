@@ -19,6 +19,8 @@ from sparring.core.values import shorten, snapshot
 from sparring.evals.handle import Handle
 from sparring.evals.trial import Check, Trial
 
+_OnEvents = Callable[[list[Event]], object]
+
 
 class Assertions:
     __slots__ = ()
@@ -72,14 +74,13 @@ class Assertions:
         subagent: str | None = None,
     ) -> Handle:
         """Counts completed calls, unless given `status`. Without `count`, there must be at least one."""
-        step, count = call(name, input, output=output, status=status), checked_count(count)
-        if live_count is None:
-            return self._record(f"called_tool({name})", calls.called_tool, (step, count, subagent), (name,))
-        args = (step, count, checked_count(live_count), subagent)
-        return self._record(f"called_tool({name})", self._called_loosely, args, (name,))
+        step = call(name, input, output=output, status=status)
+        check = calls.called_tool if live_count is None else self._loosely(calls.called_tool, live_count)
+        return self._record(f"called_tool({name})", check, (step, checked_count(count), subagent), (name,))
 
-    def _called_loosely(self, facts: Facts, step: Call, count: Count, live: Count, subagent: str | None) -> Score:
-        return calls.called_tool(facts, step, self._loosened(count, live), subagent)
+    def _loosely(self, check: Check, live_count: Count) -> Check:
+        live = checked_count(live_count)
+        return lambda facts, step, count, *more: check(facts, step, self._loosened(count, live), *more)
 
     def not_called_tool(
         self, name: str, *, input: Any = UNSET, status: CallStatus | None = None, subagent: str | None = None
@@ -89,10 +90,17 @@ class Assertions:
         return self._record(f"not_called_tool({name})", calls.not_called_tool, (step, subagent), (name,))
 
     def loaded_skill(
-        self, name: str, *, output: Any = UNSET, status: CallStatus | None = None, count: Count = None
+        self,
+        name: str,
+        *,
+        output: Any = UNSET,
+        status: CallStatus | None = None,
+        count: Count = None,
+        live_count: Count = None,
     ) -> Handle:
         step = calls.skill_step(checked_name(name), output, status)
-        return self._record(f"loaded_skill({name})", calls.called_tool, (step, checked_count(count)))
+        check = self._loosely(calls.called_tool, live_count)
+        return self._record(f"loaded_skill({name})", check, (step, checked_count(count)))
 
     def tool_order(self, names: Iterable[str], *, live_order: Order | None = None) -> Handle:
         """The names are a subsequence of the requests, whatever became of those."""
@@ -142,9 +150,11 @@ class Assertions:
         output: Any = UNSET,
         status: CallStatus | None = None,
         count: Count = None,
+        live_count: Count = None,
     ) -> Handle:
         step = call(name, input, output=output, status=status)
-        return self._record(f"called_subagent({name})", calls.called_subagent, (step, checked_count(count)))
+        check = self._loosely(calls.called_subagent, live_count)
+        return self._record(f"called_subagent({name})", check, (step, checked_count(count)))
 
     def no_failed_actions(self) -> Handle:
         """No tool or subagent call failed. A denied call isn't a failed one."""
@@ -167,13 +177,13 @@ class Assertions:
         checked = events.checked_event_steps(steps)
         return self._record(f"event_order({calls.listing([s.type for s in checked])})", events.event_order, (checked,))
 
-    def events_satisfy(
-        self, label: str | Callable[[list[Event]], object], fn: Callable[[list[Event]], object] | str | None = None
-    ) -> Handle:
+    def events_satisfy(self, *given: str | _OnEvents, label: str | None = None, fn: _OnEvents | None = None) -> Handle:
         """`fn(events)` is true. The label and the function may come in either order."""
-        name, predicate = (fn, label) if callable(label) else (label, fn)
-        if not callable(predicate):
+        predicates = [part for part in (*given, fn) if callable(part)]
+        name = next((part for part in (*given, label) if not callable(part)), None)
+        if len(predicates) != 1 or len(given) > 2:
             raise UsageError('`events_satisfy` takes a label and a function, such as ("short", lambda events: …).')
+        predicate = predicates[0]
         return self._record(f"events_satisfy({name or show(predicate)})", events.events_satisfy, (pinned(predicate),))
 
     def max_tokens(self, limit: int) -> Handle:

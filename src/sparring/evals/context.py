@@ -145,7 +145,7 @@ class EvalContext(Assertions, Judged):
         self, name: str, *, returns: Any = UNSET, raises: Any = UNSET, results: Sequence[Any] | Any = UNSET
     ) -> None:
         """Answers this eval's calls of a tool in place of its real code. The last of `results` repeats."""
-        target, state = need_target(self._trial), self._trial.state
+        name, target, state = checked_name(name), need_target(self._trial), self._trial.state
         if [returns is UNSET, raises is UNSET, results is UNSET].count(False) != 1:
             raise UsageError("`stub_tool` takes exactly one of `returns`, `raises` and `results`.")
         if raises is not UNSET and not is_exception(raises):

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import Token
-from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET
 
@@ -17,7 +16,7 @@ from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.log import SessionLog
 from sparring.core.options import as_tuple, refuse_unknown
-from sparring.core.records import Failure, InputRequest, ToolCall, TurnStatus
+from sparring.core.records import Failure, InputRequest, Ready, ToolCall, TurnStatus
 from sparring.core.tracebacks import user_traceback
 from sparring.core.values import snapshot
 from sparring.evals.answers import checked_answers, matching_requests, one_request, pending
@@ -28,6 +27,7 @@ from sparring.targets.protocol import AgentSession, File, Settled, Target, TurnF
 from sparring.targets.remote import credentials
 
 _T = TypeVar("_T")
+_Path = str | os.PathLike[str]
 _NEEDS: dict[str, Capability] = {"output_schema": "structured_output", "headers": "headers", "files": "files"}
 
 
@@ -45,7 +45,7 @@ def need_target(trial: Trial) -> Target:
     return trial.target
 
 
-class Session(OutputAssertions):
+class Session(OutputAssertions, Ready):
     """Turns queue: one that is sent while another runs starts when that one has settled."""
 
     __slots__ = ("_agent", "_capabilities", "_facts", "_last", "_lock", "_log", "_options", "_tasks", "_trial")
@@ -68,11 +68,6 @@ class Session(OutputAssertions):
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id}>"
-
-    def __await__(self) -> Generator[Any, None, Self]:
-        """Opening a session waits for nothing, so `t.session()` works with or without `await`."""
-        yield from ()
-        return self
 
     @property
     def session_id(self) -> str:
@@ -109,18 +104,21 @@ class Session(OutputAssertions):
         return self._must_await(self._start, self._message(message, options))
 
     def send_file(
-        self, message: str, path: str | os.PathLike[str], media_type: str | None = None, **options: Any
+        self, message: _Path = "", path: _Path = "", media_type: str | None = None, **options: Any
     ) -> Coroutine[Any, Any, Turn]:
-        """Sends a message with a file. A relative path starts at the calling file, or else at the project's root."""
+        """Sends a message and a file, in either order. A relative path starts at the calling file, or else the root."""
         from mimetypes import guess_type
 
         locations = self._trial.settings.locations
-        beside = (locations.root / (locations.caller(1) or "").rpartition(":")[0]).parent / path
-        found = next((file for file in (beside, locations.root / path) if os.path.isfile(file)), None)  # noqa: PTH113
-        if found is None:
-            raise UsageError(f"There is no file at {locations.relative(beside)}. Call send_file(message, path).")
-        kind = media_type or guess_type(found)[0] or "application/octet-stream"
-        return self.send(message, files=[File(Path(path).name, kind, found.read_bytes())], **options)
+        beside = (locations.root / (locations.caller(1) or "").rpartition(":")[0]).parent
+        for text, name in ((message, path), (path, message)):
+            for file in (beside / name, locations.root / name) if isinstance(name, str | os.PathLike) else ():
+                if isinstance(text, os.PathLike) or not os.path.isfile(file):  # noqa: PTH113
+                    continue
+                kind = media_type or guess_type(file)[0] or "application/octet-stream"
+                return self.send(text, files=[File(file.name, kind, file.read_bytes())], **options)
+        missing = locations.relative(beside / (message if isinstance(message, os.PathLike) else path or message))
+        raise UsageError(f"There is no file at {missing}. Call send_file(message, path).")
 
     def respond(self, answers: Mapping[str, Any], **options: Unpack[TurnOptions]) -> Coroutine[Any, Any, Turn]:
         """Answers pending requests by id, each with an option's id, text or an `Answer`."""
@@ -136,7 +134,7 @@ class Session(OutputAssertions):
         return self.respond({request.request_id: option_id for request in pending(self._facts)}, **options)
 
     def require_input_request(
-        self, *, tool: Any = UNSET, input: Any = UNSET, prompt: Any = UNSET, kind: Any = UNSET, options: Any = UNSET
+        self, tool: Any = UNSET, *, input: Any = UNSET, prompt: Any = UNSET, kind: Any = UNSET, options: Any = UNSET
     ) -> InputRequest:
         """The one pending request that matches. Otherwise the body stops."""
         wanted = {"tool": tool, "input": input, "prompt": prompt, "kind": kind, "options": options}

@@ -6,7 +6,6 @@ from inspect import iscoroutine
 from sparring.core.errors import did_you_mean
 
 _ADVICE = {
-    r"Handle\b.* can't be .*await": " An assertion isn't awaited.",
     r"^EvalContext\.(check|require)\(\) missing": " Write t.check(value, expect.equals(…)), or a plain `assert`.",
     r"^Assertions\.not_\w+\(\) takes 2 positional": " It takes one name, and its options by keyword.",
 }

@@ -1,6 +1,7 @@
 """Which evals a run holds: filters, and each eval's cases as a stream."""
 
 import builtins
+import os
 import re
 import struct
 from collections import defaultdict
@@ -60,7 +61,7 @@ class Filters(Struct, frozen=True):
 def as_id(text: str) -> str:
     """Accepts an id as a shell completes it, or as pytest spells it: `evals/refunds.py::needs_approval`."""
     path, is_file = re.subn(r"\.py(?:::|/|$)", "/", text, count=1)
-    if is_file or text.endswith("/") or text == "evals":
+    if is_file or text.endswith("/") or text == "evals" or os.path.isdir(text):  # noqa: PTH112
         path = (path.removeprefix("./") + "/").removeprefix("evals/")
     return path.rstrip("/")
 

@@ -51,7 +51,11 @@ class FunctionTarget(Target):
             signature = inspect.signature(lambda message: None)
         parameters = list(signature.parameters)
         self.takes_ctx = "ctx" in parameters
-        self.message_name = parameters[1] if parameters[:1] == ["ctx"] and len(parameters) > 1 else None
+        first = next((name for name in parameters if name != "ctx"), None)
+        by_name = first and (
+            first != parameters[0] or signature.parameters[first].kind is inspect.Parameter.KEYWORD_ONLY
+        )
+        self.message_name = first if by_name else None
         self.capabilities = WITH_CTX if self.takes_ctx else PLAIN
         try:
             self.call(signature.bind, "", None)
@@ -63,7 +67,7 @@ class FunctionTarget(Target):
 
     def call(self, function: Callable[..., Any], message: Any, ctx: AgentContext | None) -> Any:
         if self.message_name:
-            return function(ctx=ctx, **{self.message_name: message})
+            return function(**{self.message_name: message}, **({"ctx": ctx} if self.takes_ctx else {}))
         return function(message, ctx=ctx) if self.takes_ctx else function(message)
 
     def open(self, log: SessionLog, stubs: Mapping[str, Stub]) -> AgentSession:

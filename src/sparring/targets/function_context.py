@@ -100,10 +100,14 @@ class AgentContext:
         """Reasoning, which the user doesn't see."""
         self._log.reasoning(str(text), owner=self._owner)
 
-    def emit(self, type: str, data: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
-        """An event of the agent's own type."""
-        self._log.passthrough(type, {**(data or {}), **fields}, owner=self._owner)
-        self._stop_a_cancelled_thread()
+    def emit(self, type: str, /, data: Any = None, **fields: Any) -> None:
+        """An event of the agent's own type, or a `message` or `reasoning` with its `text`."""
+        if data is not None:
+            fields = {**data, **fields} if isinstance(data, Mapping) else {"data": data, **fields}
+        if type in ("message", "reasoning") and fields.keys() == {"text"}:
+            return (self.say if type == "message" else self.think)(fields["text"])
+        self._log.passthrough(type, fields, owner=self._owner)
+        return self._stop_a_cancelled_thread()
 
     def usage(self, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
         """Tokens and dollars, for an agent whose model calls Sparring can't see."""

@@ -1,6 +1,6 @@
 """The steps of a script: what the model answers, or how the provider fails."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET, Struct, json
@@ -39,9 +39,9 @@ _CUT_SHORT = Reply("This answer is cut off before it reaches its end.")
 
 
 def reply(
-    text: str = "",
+    text: str | dict[str, Any] = "",
     *,
-    tool_calls: Sequence[Call | str] = (),
+    tool_calls: Sequence[Call | str] | Call = (),
     reasoning: str = "",
     data: Any = UNSET,
     model: str | None = None,
@@ -52,6 +52,10 @@ def reply(
 
     Token counts that aren't given are estimated from the length of the request and the answer.
     """
+    if isinstance(text, dict) and data is UNSET:
+        text, data = "", text
+    if isinstance(tool_calls, Call):
+        tool_calls = [tool_calls]
     if not isinstance(text, str):
         raise UsageError(
             f"A reply's text is a string, and this one is {preview(text)}. "
@@ -110,8 +114,12 @@ def fault(
     )
 
 
-def checked_steps(steps: Iterable[object]) -> list[Step]:
-    """The arguments of `t.script`. A string stands for a reply of that text."""
+def checked_steps(steps: Sequence[object]) -> list[Step]:
+    """The arguments of `t.script`, or one list of them. A string or a call stands for a reply of just that."""
+    if len(steps) == 1 and isinstance(steps[0], list | tuple):
+        steps = steps[0]
+        if len(steps) > 1 and all(isinstance(step, Call) for step in steps):  # parallel, or one after another?
+            raise UsageError("Put calls that come together in a reply: sparring.reply(tool_calls=[...]).")
     return [_checked_step(step, number) for number, step in enumerate(steps, 1)]
 
 
@@ -121,8 +129,8 @@ def _checked_step(step: object, number: int) -> Step:
     if isinstance(step, Reply | Fault):
         return step
     if isinstance(step, Call):
-        fix = "Put the call in a reply: sparring.reply(tool_calls=[...])."
-    elif isinstance(step, list | tuple):
+        return reply(tool_calls=step)
+    if isinstance(step, list | tuple):
         fix = "Pass the steps one by one: t.script(*steps)."
     else:
         fix = "Use sparring.reply(...) or sparring.fault(...)."

@@ -1,7 +1,7 @@
 """One trial's traffic: its script, where its answers came from, and what went wrong with them."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -66,7 +66,7 @@ class Take:
         if source or setup.mode == "record":
             setup.strays.refusing = True
 
-    def script(self, steps: Iterable[object]) -> None:
+    def script(self, steps: Sequence[object]) -> None:
         """Adds steps to the script. Raises `Skip` if a fault is asked of the real model."""
         from sparring.traffic.script import Script
         from sparring.traffic.steps import Fault, checked_steps
