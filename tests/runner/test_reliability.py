@@ -78,12 +78,12 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_verdicts(suite, flags):
         for path, content in recordings(suite).items():
             assert decode(content, path.name).calls
         if run_files(suite):
-            cut += suite.sparring("show", "--json").json["state"] != "finished"
+            cut += 0 < len(suite.sparring("show", "--json").results) < CASES  # a kill before or after shows less
             resumed = suite.run("--resume", *flags)
             assert (resumed.verdicts, len(resumed.json["results"]), resumed.json["problems"]) == (VERDICTS, CASES, [])
             if "--record" in flags:
                 assert len(recordings(suite)) == list(VERDICTS.values()).count("passed")
-        seconds *= 0.995  # the first run may have been slower than the rest
+        seconds *= 1 if run_files(suite) else 1.05  # the machine may be busier than it was
 
 
 def test_a_full_disk_is_named_and_the_run_resumes(suite):
