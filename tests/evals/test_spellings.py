@@ -5,6 +5,7 @@ import socket
 import pytest
 
 import sparring
+from sparring.core.secrets import Redactor
 
 SOURCE = """
     from pathlib import Path
@@ -90,3 +91,13 @@ def test_a_call_seen_in_traffic_may_be_held_back_and_its_output_matched_as_text(
         results = sparring.run(root=project.root, quiet=True, max_concurrency=1).results
     assert [result.verdict for result in results] == ["passed", "passed", "passed", "failed", "failed"]
     assert not any(result.error for result in results)
+
+
+@pytest.mark.parametrize("rule", [r"\d{4}-\d{4}", "[0-9-]{9}", "1111.*2"])
+def test_a_regex_that_was_not_compiled_still_redacts(rule):
+    redactor = Redactor(sparring.Config(redact=[rule, r"C:\Users\bo", "a+b.c", ".*"]).redact)
+    assert redactor.text(r"1111-2222 C:\Users\bo a+b.c aab-c") == "[redacted] [redacted] [redacted] aab-c"
+
+
+def test_none_in_the_config_means_the_default():
+    assert sparring.Config(timeout=None, max_concurrency=None, trials=None, targets=None) == sparring.Config()

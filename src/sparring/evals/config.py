@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, field, fields
 from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, Self
 
@@ -43,6 +44,9 @@ class Config:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        for option in fields(self):
+            if getattr(self, option.name) is None:
+                setattr(self, option.name, option.default if option.default is not MISSING else {})
         check_numbers(self)
         self.reporters = checked_reporters(self.reporters)
         for name in ("setup", "teardown", "each"):
@@ -61,5 +65,16 @@ class Config:
                     raise UsageError(
                         f"`{name}` takes a list of texts or compiled regexes, not a {type(rule).__name__}."
                     )
+        self.redact, self.mask = _also_as_regexes(self.redact), _also_as_regexes(self.mask)
         if not isinstance(self.targets, Mapping):
             raise UsageError('`targets` is a dict from names to agents, such as {"web": "shop.agent:reply"}.')
+
+
+def _also_as_regexes(rules: Sequence[str | re.Pattern[str]]) -> tuple[str | re.Pattern[str], ...]:
+    """A regex that wasn't compiled would otherwise hide nothing, and nobody would notice."""
+    patterns = []
+    for rule in rules:
+        if isinstance(rule, str) and re.search(r"\\[dwSb]|\[[^\]]*\w-\w|\.[*+]", rule):
+            with suppress(re.error):
+                patterns.append(re.compile(rule))
+    return (*rules, *(pattern for pattern in patterns if not pattern.search("")))
