@@ -1,7 +1,7 @@
 """The options of a run. Each is a flag of the command, and a keyword of `sparring.run`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,15 @@ from msgspec import Struct
 from sparring.core.errors import UsageError
 from sparring.core.options import as_tuple, check_numbers, refuse_unknown
 from sparring.core.reporter import Reporter, checked_reporters
+from sparring.core.summary import Summary
 from sparring.runner.selection import Filters
+from sparring.targets.remote import Http, parse_headers
+from sparring.targets.resolve import is_remote
 from sparring.traffic.run import RunMode
 
 PathLike = str | os.PathLike[str]
+_REMOTE = tuple(name for name in Http.__struct_fields__ if name != "url")
+_REPEATED = {"tag": "tags", "exclude_tag": "exclude_tags", "header": "headers"}
 
 
 class RunOptions(Struct, kw_only=True):
@@ -66,7 +71,13 @@ class RunOptions(Struct, kw_only=True):
 
 def run_options(ids: Sequence[Any], given: dict[str, Any]) -> RunOptions:
     """Checks keywords as a user passed them. `ids` holds ids, or lists of them."""
-    refuse_unknown("A run", given, RunOptions.__struct_fields__)
+    given = {_REPEATED.get(name, name): value for name, value in given.items()}
+    refuse_unknown("A run", given, (*RunOptions.__struct_fields__, *_REMOTE))
+    if remote := {name: value for name in _REMOTE if (value := given.pop(name, None)) is not None}:
+        given["target"] = _remote_target(given.get("target"), remote)
+    for name in ("baseline", "resume"):
+        if isinstance(run := given.get(name), Summary):
+            given[name] = run.path
     options = RunOptions(**given)
     check_numbers(options)
     options.ids = [os.fspath(id) for group in (*ids, options.ids) for id in as_tuple(group)]
@@ -80,3 +91,13 @@ def run_options(ids: Sequence[Any], given: dict[str, Any]) -> RunOptions:
     if options.force and not options.record:
         raise UsageError("--force goes with --record, to record again what still replays.")
     return options
+
+
+def _remote_target(target: Any, remote: dict[str, Any]) -> Http:
+    url = target or ("http://127.0.0.1:{port}" if "serve" in remote else None)
+    if not isinstance(url, str) or not (is_remote(url) or "protocol" in remote):
+        flag = "--" + next(iter(remote)).replace("headers", "header").replace("_", "-")
+        raise UsageError(f"{flag} goes with a --target that is a URL or a runtime ARN.")
+    if not isinstance(headers := remote.get("headers", {}), Mapping):
+        remote["headers"] = parse_headers(as_tuple(headers))
+    return Http(url, **remote)

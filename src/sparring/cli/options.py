@@ -13,11 +13,9 @@ from sparring.api.options import RunOptions, run_options
 from sparring.api.project import Suite
 from sparring.api.run import run_suite
 from sparring.api.saved_run import After
-from sparring.core.errors import UsageError
 from sparring.reports.text import one_line
 from sparring.runner.loop import run_to_end
-from sparring.targets.remote import PROTOCOLS, Http, parse_headers
-from sparring.targets.resolve import is_remote
+from sparring.targets.remote import PROTOCOLS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -98,15 +96,6 @@ run_flags = _all(
 def options_from(flags: dict[str, Any], ids: Sequence[str] = ()) -> RunOptions:
     """`flags` holds what click parsed for `run_flags` and `target_flags`, and nothing else."""
     given = {name: value for name, value in flags.items() if value not in (None, ()) and name != "list_only"}
-    remote = {name: given.pop(name) for name in Http.__struct_fields__ if name in given}
-    if remote:
-        url = given.get("target") or ("http://127.0.0.1:{port}" if "serve" in remote else None)
-        if url is None or not (is_remote(url) or "protocol" in remote):
-            flag = "--" + {"headers": "header"}.get(name := next(iter(remote)), name).replace("_", "-")
-            raise UsageError(f"{flag} goes with a --target that is a URL or a runtime ARN.")
-        if "headers" in remote:
-            remote["headers"] = parse_headers(remote["headers"])
-        given["target"] = Http(url, **remote)
     return run_options(ids, given)
 
 
