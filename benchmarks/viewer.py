@@ -97,15 +97,15 @@ def shape(browser, root, evals, trials):
     (root / "evals").mkdir()
     (root / "evals/orders.py").write_text(EVALS)
     sizes = {"EVALS": str(evals), "TRIALS": str(trials)}
-    plain = measure([*SPARRING, "run"], root, sizes | {"EVERY": "20"}, code=1)
+    measure([*SPARRING, "run"], root, sizes | {"EVERY": "20"}, code=1)
     [base] = root.glob(".sparring/runs/*.db")
-    with_html = measure([*SPARRING, "run", "--html", "report.html"], root, sizes | {"EVERY": "10"}, code=1)
+    measure([*SPARRING, "run", "--html", "report.html"], root, sizes | {"EVERY": "10"}, code=1)
     print(f"\n{evals:,} evals of {trials:,} trials, a tenth of them failing")
     for name, link in PAGES.items():
         report(name, [first_opened(browser, root, link.format(base=base.stem)) for _ in range(3)])
     html = root / "report.html"
     report("--html, opened from disk", [opened(browser, html.as_uri()) for _ in range(3)])
-    print(f"  --html wrote {html.stat().st_size / 1e6:.0f} MB, and added {with_html.cpu - plain.cpu:.1f} s of CPU")
+    print(f"  --html wrote {html.stat().st_size / 1e6:.0f} MB")
 
 
 def main(results=100_000):

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import click
@@ -16,4 +17,5 @@ def command(run: str | None, port: int | None, open: bool | None) -> None:
 
     RUN is the one to open first: a run's id, a run file or `latest`.
     """
+    gc.set_threshold(500_000)  # a large run's lists are of plain tuples, with no cycle to find
     view(run, port=port, open=sys.stdout.isatty() if open is None else open)

@@ -26,7 +26,7 @@ _KIND = f"""CASE
     WHEN old.id IS NULL OR (new.graded AND NOT old.graded) THEN 3 WHEN old.graded AND NOT new.graded THEN 2
     WHEN {_RISE} < 0 THEN 0 WHEN {_RISE} > 0 THEN 1 ELSE 4
 END"""
-_MATCHES = "id LIKE :pattern ESCAPE '!'"
+_MATCHES = "(:pattern = '%%' OR id LIKE :pattern ESCAPE '!')"
 _PAIRS = f"""
 SELECT json_group_array({_KIND}), json_group_array(old.position), json_group_array(new.position)
 FROM later.evals AS new LEFT JOIN earlier.evals AS old USING (id) WHERE {_MATCHES}
