@@ -36,6 +36,7 @@ READERS = {
     "grade": ["grade", "first.db", "--evaluators", "evals._grader:said_something"],
     **{f"--{kind}": ["run", "--resume=first.db", f"--{kind}", "report"] for kind in ("junit", "markdown", "html")},
 }
+TOTALS = " passed, "  # a crash exits with 1 too, but prints no totals
 ENV = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CI": ""}
 
 
@@ -67,14 +68,15 @@ def main():
             size, code = SIZES[name], int(name == "failures")
             roots = [project(folder, name, n) for n in (1, size // 10, size)]
             for way, command in WAYS.items():
-                print_row(f"{size:,} {name}, {way}", *(measure(command, root, ENV, code=code) for root in roots))
+                print_row(f"{size:,} {name}, {way}", *(measure(command, root, ENV, TOTALS, code) for root in roots))
         if "results" in wanted:
             roots = [project(folder, "results", n) for n in (1, RESULTS // 10, RESULTS)]
             for root in roots:
-                measure(WAYS["command"], root, ENV, code=1)
+                measure(WAYS["command"], root, ENV, TOTALS, 1)
                 (root / "first.db").hardlink_to(next(root.glob(".sparring/runs/*.db")))
             for name, arguments in READERS.items():
-                runs = (measure([*SPARRING, *arguments], root, ENV, code=int(name[:2] == "--")) for root in roots)
+                ending = (TOTALS, 1) if arguments[0] == "run" else ("", 0)
+                runs = (measure([*SPARRING, *arguments], root, ENV, *ending) for root in roots)
                 print_row(f"{RESULTS:,} results, {name}", *runs)
 
 
