@@ -12,6 +12,7 @@ from sparring.evals.definition import Eval
 from sparring.runner.loop import run_to_end
 from tests.support.needs import need
 from tests.support.project import Project
+from tests.support.provider import Provider
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
@@ -35,6 +36,12 @@ def _outside_ci(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 
 from sparring.traffic.hosts import is_loopback
 from tests.recordings.harness import Rig
-from tests.support.provider import Provider
 
 
 @pytest.fixture(autouse=True)
@@ -33,12 +32,6 @@ def escapes(monkeypatch):
         if name.upper().endswith(("_PROXY", "_API_KEY")):
             monkeypatch.delenv(name)
     return escaped
-
-
-@pytest.fixture
-def provider():
-    with Provider() as provider:
-        yield provider
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.runner.test_workers import AGENT, outcomes
-from tests.support.provider import Provider
 
 ECHO = """
     import os, sparring
@@ -20,12 +19,6 @@ ECHO = """
         t.message_includes(word)
         t.log(sorted(os.listdir()), "SHOP_TOKEN" in os.environ)
 """
-
-
-@pytest.fixture
-def provider():
-    with Provider() as provider:
-        yield provider
 
 
 @pytest.fixture

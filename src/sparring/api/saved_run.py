@@ -34,7 +34,7 @@ After = Callable[[Summary], Awaitable[list[str]]]
 
 
 class SavedRun:
-    """Making one checks the paths and the runs that the options name, and writes nothing."""
+    """Making one checks the paths and the runs that the options name, and empties any earlier reports."""
 
     info: RunInfo
     recorder: Recorder

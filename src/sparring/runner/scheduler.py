@@ -13,7 +13,7 @@ from sparring.core.verdicts import conclude
 from sparring.runner.plan import Plan
 from sparring.runner.venue import Entry, Seat, Venue
 
-_FLUSH_SECONDS = 0.25
+FLUSH_SECONDS = 0.25
 
 
 class Sink(Protocol):
@@ -84,7 +84,7 @@ class Scheduler:
         return not self._ready
 
     def _tick(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self._tick)
+        self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._tick)
         self._flush()
 
     def _flush(self) -> None:

@@ -26,10 +26,9 @@ from sparring.reports.console import closing_notes, totals
 from sparring.reports.text import printable
 from sparring.runner.discovery import evals_in
 from sparring.runner.loop import Loop
+from sparring.runner.scheduler import FLUSH_SECONDS
 from sparring.runner.selection import Case
 from sparring.runner.venue import Entry
-
-_FLUSH_SECONDS = 0.25
 
 
 class Word(Struct, array_like=True, gc=False):
@@ -109,7 +108,7 @@ class PytestRun:
         return result
 
     def flush(self, now: bool = False) -> None:
-        if self._begun and (now or monotonic() - self._flushed > _FLUSH_SECONDS):
+        if self._begun and (now or monotonic() - self._flushed > FLUSH_SECONDS):
             self._flushed = monotonic()
             with suppress(RunFileError):  # the batch is kept, and the run's end reports it if it still fails
                 self._saved.recorder.flush()

@@ -156,8 +156,7 @@ def _heading(path: Path, stamp: str) -> dict[str, Any]:
 
 
 def _gate(run: RunFile) -> dict[str, Any] | None:
-    found = run.meta("comparison", Comparison | None) if run.has("comparison") else None  # type: ignore[arg-type]
-    return overview.conclusion(found) if found else None
+    return overview.conclusion(run.meta("comparison", Comparison)) if run.has("comparison") else None
 
 
 def _statistics(run: RunFile) -> Statistics:
