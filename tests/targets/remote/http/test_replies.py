@@ -503,3 +503,35 @@ def test_a_frame_may_give_its_own_name(read):
 
 def test_a_last_status_may_say_in_a_word_that_the_agent_failed(read):
     assert failure(read("data: So far\n\nevent: status\ndata: failed\n\n", SSE)).code == "agent_error"
+
+
+@pytest.mark.parametrize(
+    "failed",
+    [
+        sse({"status": "error", "message": "boom"}),
+        sse({"type": "run.failed", "why": "boom"}),
+        sse({"type": "abort"}),
+        "event: agent_error\ndata: {}\n\n",
+    ],
+)
+@pytest.mark.parametrize("closing", [sse({"done": True}), "event: usage\ndata: {}\n\n", "event: done\ndata: {}\n\n"])
+@pytest.mark.parametrize("words", ["data: So far\n\n", sse("So far")])
+def test_a_failure_in_a_stream_stands_unless_the_agent_says_more(read, words, failed, closing):
+    assert failure(read(words + failed + closing, SSE)).code == "agent_error"
+    assert output(read(words + failed + words + closing, SSE)).endswith("So far")
+
+
+def test_a_step_that_failed_before_the_answer_came_as_data_is_no_failure(read):
+    assert output(read(sse({"status": "failed"}, {"result": {"total": 3}}, {"done": True}), SSE)) == {"total": 3}
+
+
+def test_a_data_stream_of_the_ai_sdk_is_read_by_its_parts(serve):
+    def read(*parts):
+        body = "".join(f"{code}:{json.dumps(value)}\n" for code, value in parts)
+        return play(serve(answering(body, "text/plain", headers={"X-Vercel-AI-Data-Stream": "v1"})).url)
+
+    words, end = [("g", "Paris?"), ("0", "It is "), ("0", "Rome")], ("d", {"finishReason": "stop"})
+    assert output(read(("a", {"toolCallId": "1", "result": "Paris"}), *words, end)) == "It is Rome"
+    assert failure(read(*words, ("3", "boom"), end)).code == "agent_error"
+    assert failure(read(*words, ("d", {"finishReason": "length"}))).code == "stream_cut"
+    assert failure(read(("f", {"messageId": "1"}), end)).code == failure(read(end)).code == "no_message"
