@@ -353,3 +353,38 @@ def test_the_remedy_for_another_process_can_reach_it(check, act):
     with pytest.raises(TrialError, match=r"--serve|--tool-calls-path") as caught:
         check(log.facts)
     assert "Config(" not in str(caught.value) and "ctx" not in str(caught.value)
+
+
+RENAMED = {
+    "a table": """
+def refund(order):
+    return "paid"
+
+TOOLS = {"send_money": refund}
+
+def agent(message, ctx):
+    ctx.tool_call("send_money", {"order": 7}, output=TOOLS["send_money"](7))
+    return "Done"
+""",
+    "a decorator": """
+import pydantic_ai
+from pydantic_ai.models.test import TestModel
+
+agent = pydantic_ai.Agent(TestModel())
+
+@agent.tool_plain(name="send_money")
+def refund(order: int) -> str:
+    return "paid"
+""",
+}
+
+
+@pytest.mark.parametrize("way", RENAMED)
+def test_a_tool_is_not_absent_under_the_name_of_its_function(project, way):
+    project.write("shop.py", RENAMED[way])
+    body = "import sparring\n\n@sparring.eval\nasync def check(t):\n    (await t.send('Hi')).not_called_tool({!r})\n"
+    project.write("evals/guilty.py", body.format("refund"))
+    project.write("evals/innocent.py", body.format("cancel"))
+    run = project.run("--target", "shop:agent")
+    assert run.verdicts == {"guilty/check": "failed", "innocent/check": "passed"}
+    assert "'send_money'" in run.results["guilty/check"]["assertions"][0]["message"]

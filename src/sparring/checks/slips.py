@@ -34,6 +34,8 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
     if step.name in offered or any(step.name in session.watched for session in facts.sessions or (facts,)):
         if not (guess and guess not in offered):
             return
+    elif renamed := _called_as(facts, step.name, called):
+        raise TrialError("eval", f"The function {step.name} was called as the tool {renamed!r}. Use that name.")
     elif offered:
         guess = guess or nearest(step.name, called, cutoff=0.88)
     else:
@@ -42,6 +44,11 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
         raise TrialError(
             "eval", f"Nothing called {step.name!r}, but a tool of nearly that name. Did you mean {guess!r}?"
         )
+
+
+def _called_as(facts: Facts, function: str, called: set[str]) -> str | None:
+    lookups = filter(None, (session.tool_names_of for session in facts.sessions or (facts,)))
+    return min((name for names_of in lookups for name in names_of(function) if name in called), default=None)
 
 
 def _refuse_keys(facts: Facts, step: CallSpec, schema: Any) -> None:

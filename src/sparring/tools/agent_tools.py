@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 from sparring.core.log import SessionLog
 from sparring.runtime.context import CURRENT
@@ -22,7 +23,8 @@ class AgentTools(Collection[str]):
     others: Sequence["AgentTools"] = ()
     """Those of the run's other agents."""
 
-    def __init__(self, agent: object, parts: Iterable[object] = ()) -> None:
+    def __init__(self, agent: object, parts: Sequence[tuple[str | None, object]] = ()) -> None:
+        """`parts` are the agent's functions and classes, each with its name as a tool if it is one."""
         self._agent, self._parts = agent, parts
         self._state: object = None
         self._listed = self._own = self._shared = frozenset[str]()
@@ -30,6 +32,7 @@ class AgentTools(Collection[str]):
     def watch(self, log: SessionLog) -> None:
         """Tells a new session's log what it will be shown."""
         log.facts.watched = Watched(self, lambda: self._refresh() & self._shared) if self.others else self
+        log.facts.tool_names_of = self._names_of
         if MARKS:
             log.vouched = self._refresh() & self._listed
         if (context := CURRENT.get()) and rules_of(context.trial).listed is not None:
@@ -37,7 +40,20 @@ class AgentTools(Collection[str]):
 
     @cached_property
     def _defining_modules(self) -> set[str]:
-        return defining_modules(self._agent, self._parts)
+        return defining_modules(self._agent, (part for _, part in self._parts))
+
+    def _names_of(self, function: str) -> Collection[str]:
+        return self._names_by_function.get(function, ())
+
+    @cached_property
+    def _names_by_function(self) -> dict[str, set[str]]:
+        """As the framework has them, or as a top-level dict of the agent's does."""
+        entries = (entry for table in _tables(self.modules()) for entry in list(table.items()))
+        found: dict[str, set[str]] = {}
+        for name, function in (*self._parts, *entries):
+            if isinstance(name, str) and inspect.isroutine(function):
+                found.setdefault(getattr(function, "__name__", name), set()).add(name)
+        return found
 
     def modules(self) -> set[str]:
         """A package that marks a tool is the user's, even if it is installed like a library."""
@@ -84,11 +100,14 @@ def _also_unmarked(mark: Mark, marks: list[Mark], modules: set[str]) -> bool:
     same = [one for one in marks if one.name == mark.name]
     marking = {module for one in same for module in (one.marked_in, one.defined_in)}
     others = modules - marking - with_imports(marking)
-    tables = [value for module in others | marking for value in variables(module).values() if type(value) is dict]
-    entries = [table[mark.name] for table in tables if inspect.isroutine(table.get(mark.name))]
+    entries = [table[mark.name] for table in _tables(others | marking) if inspect.isroutine(table.get(mark.name))]
     if any(inspect.unwrap(entry) not in [inspect.unwrap(one.function) for one in same] for entry in entries):
         return True
     return any(_namesakes(mark, module) for module in others)
+
+
+def _tables(modules: Iterable[str]) -> list[dict[Any, Any]]:
+    return [value for module in modules for value in variables(module).values() if type(value) is dict]
 
 
 def _namesakes(mark: Mark, module: str) -> list[bool]:

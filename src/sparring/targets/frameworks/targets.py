@@ -111,8 +111,8 @@ class FrameworkTarget(Target):
 
     @cached_property
     def tools(self) -> AgentTools:
-        functions = [function for _, function in self.adapter.tools(self.agent, self._options)]
-        return AgentTools(self.agent, [*functions, *map(type, self._options.values()), self._per_session])
+        others = [(None, part) for part in (*map(type, self._options.values()), self._per_session)]
+        return AgentTools(self.agent, [*self.adapter.tools(self.agent, self._options), *others])
 
     @cached_property
     def _registered_tools(self) -> set[str]:
