@@ -6,6 +6,7 @@ import pytest
 from sparring import expect
 from sparring.core.errors import UsageError
 from sparring.datasets.comparisons import best, contains, equals, numeric
+from tests.targets.remote.harness import SSE, Server, answering, sse
 
 SAME = {
     "18": ["So 9 * 2 = $18.", "**18.00** dollars", "pages 5-18", "- 18", "1,2,18", "18 cm^2 of CO2", "36/2"],
@@ -191,3 +192,15 @@ def test_a_match_beside_the_reply_says_how_to_grade_it():
 def test_an_echo_of_the_question_or_a_cut_reply_is_no_answer(desk, agent, verdict):
     rows = [{"input": "Paris or Rome?", "expected_response": "Paris"}]
     assert desk.simulate(rows, agent, evaluators="contains").results[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("wanted", "verdict"), [("Paris", "failed"), ("Rome", "passed"), ('{"seen": "Paris"}', "passed")]
+)
+def test_words_are_compared_with_what_a_server_said_and_data_with_its_data(desk, wanted, verdict):
+    server = Server(answering(sse("Rome", {"result": {"seen": "Paris"}}), SSE))
+    try:
+        summary = desk.simulate([{"input": "Where?", "expected_response": wanted}], server.url, evaluators="equals")
+    finally:
+        server.close()
+    assert summary.results[0].verdict == verdict

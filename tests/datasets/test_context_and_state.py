@@ -102,8 +102,14 @@ def test_an_evaluator_of_text_is_not_passed_by_the_keys_of_data(desk):
     def has_a_reply(output):
         return "reply" in output
 
+    def has_no_error(output: dict):
+        return "error" not in output
+
     def grade(reply, evaluator):
         return desk.simulate([{"input": "hi"}], lambda message: reply, evaluators=[evaluator]).results[0]
 
     assert "takes `output: str`, but the agent gave data" in grade({"reply": "Sorry"}, no_apology).error
+    assert "looks only at its keys" in grade({"reply": "Sorry"}, lambda output: "sorry" not in output).error
+    assert grade({"reply": "Hello"}, lambda output: "sorry" not in output).verdict == "passed"
+    assert grade({"reply": "No error"}, has_no_error).verdict == "passed"
     assert grade("Hello", no_apology).verdict == grade({"reply": "Sorry"}, has_a_reply).verdict == "passed"

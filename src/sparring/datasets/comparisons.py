@@ -15,6 +15,7 @@ from sparring.datasets.numbers import last_number
 from sparring.judging.ground_truth import right_answers
 from sparring.targets.reply_parts import (
     enveloped,
+    last_message,
     model_message,
     named_replies,
     without_question,
@@ -38,7 +39,7 @@ def best(compare: Callable[[Any, Any], Score], wanted: Any, output: Any, asked: 
 
 def _against_reply(compare: Callable[[Any, Any], Score], wanted: Any, output: Any, asked: Any) -> Score:
     """Expected words are compared with what the agent said, and not with the sources, ids or question beside that."""
-    if _is_json(wanted) or without_thoughts(text := _text(wanted)) != text:
+    if is_json(wanted) or without_thoughts(text := _text(wanted)) != text:
         return compare(wanted, output)
     data = as_data(output)
     reply = _reply_in(output if (said := without_reasoning(data)) == data else said, asked)
@@ -56,7 +57,7 @@ def _against_reply(compare: Callable[[Any, Any], Score], wanted: Any, output: An
     return score
 
 
-def _is_json(wanted: Any) -> bool:
+def is_json(wanted: Any) -> bool:
     """Whether it is data, or a piece of JSON such as `"status":"paid"`."""
     return not isinstance(as_data(wanted), str) or '":' in wanted
 
@@ -80,12 +81,9 @@ def _reply_in(output: Any, asked: Any) -> Any:
 
 def _last_message(data: dict[Any, Any]) -> dict[Any, Any] | None:
     """The assistant's message in a model's response. Of a graph's state, its answer or else its last message."""
-    match data:
-        case {"messages": [*_, dict(last)], **rest} if "role" in last or "type" in last:
-            if answers := {key: each for key, each in rest.items() if each and _ANSWER_KEY.search(str(key))}:
-                return answers
-            return last if last.get("role", last.get("type")) in ("assistant", "ai", "model") else {}
-    return model_message(data)
+    if (last := last_message(data)) is None:
+        return model_message(data)
+    return {key: each for key, each in data.items() if each and _ANSWER_KEY.search(str(key))} or last
 
 
 def _stated(data: Any) -> Iterator[str]:
@@ -123,7 +121,7 @@ def _plain(value: Any) -> str:
 def contains(wanted: Any, output: Any) -> Score:
     """Whether the output holds the wanted text, and not only as part of another number or word."""
     needle, text = _plain(wanted), _text(output)
-    if isinstance(data := as_data(output), dict) and not _is_json(wanted) and not _JSON_MARKS.intersection(needle):
+    if isinstance(data := as_data(output), dict) and not is_json(wanted) and not _JSON_MARKS.intersection(needle):
         if not has_whole(_text("\n".join(_stated(data))), needle):
             return Score(0.0, f"wanted data that states {preview(needle)}\nsaw: {preview(text, 400)}")
         return HELD

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from sparring.datasets.own_evaluator import OwnEvaluator
 from sparring.evals.context import EvalContext
 from sparring.evals.handle import Handle
 from sparring.judging import evaluators as judged
-from sparring.judging.exchanges import exchanges
+from sparring.judging.exchanges import Exchange, exchanges
 from sparring.judging.ground_truth import GroundTruth
 from sparring.runtime.imports import import_attribute
 
@@ -144,12 +144,16 @@ def _each_response(
     name: str, compare: Callable[[Any, Any], Score], t: EvalContext, example: Example, facts: Facts
 ) -> list[Handle]:
     expected = example.truth.by_message(facts)
-    played = facts.turns if len(facts.turns) == 1 or not expected else exchanges(facts)
+    # Data that no schema can have asked for, as at the end of a server's stream, is only beside what was said.
+    has_both = "structured_output" not in facts.observes and any(turn.message and turn.data for turn in facts.turns)
+    played = facts.turns if (len(facts.turns) == 1 or not expected) and not has_both else exchanges(facts)
     handles = []
     for index, wanted in enumerate(expected):
         if wanted is not None:
             result = t._trial.open(f"{name}({comparisons.shown(name, wanted)})", depth=None)
             output, asked = (played[index].output, played[index].input) if index < len(played) else (None, None)
+            if has_both and output is not None and not comparisons.is_json(wanted):
+                output = cast(Exchange, played[index]).last_words() or output
             t._trial.evaluate(result, comparisons.best, compare, wanted, output, asked)
             handles.append(Handle(result).label(f"turn {index + 1}") if len(expected) > 1 else Handle(result))
     return handles

@@ -8,7 +8,7 @@ from sparring.checks.turns import TEXT_IN_DATA
 from sparring.checks.visibility import need
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.facts import Facts
-from sparring.core.values import preview, snapshot
+from sparring.core.values import as_text, preview, snapshot
 from sparring.datasets.example import Example
 from sparring.evals.context import EvalContext
 from sparring.evals.handle import Handle
@@ -18,6 +18,19 @@ from sparring.runtime.threads import call_sync_or_async
 
 _TRUTH = ("expected_response", "assertions", "expected_trajectory")
 _PARAMETERS = ("input", "output", *_TRUTH, "tool_calls", "transcript", "id", "metadata", "context", "state", "facts")
+
+
+class _DataOutput(dict[str, Any]):
+    """An output that is an object, for an evaluator that may take it for text."""
+
+    def __contains__(self, wanted: object) -> bool:
+        is_key = super().__contains__(wanted)
+        if not is_key and isinstance(wanted, str) and wanted.casefold() in as_text(list(self.values())).casefold():
+            raise UsageError(
+                f"The agent gave data, so `{wanted!r} in output` looks only at its keys: {preview(self)}."
+                f" Search one of its fields, or declare `output: dict` if you mean a key. {TEXT_IN_DATA}"
+            )
+        return is_key
 
 
 class OwnEvaluator:
@@ -37,7 +50,7 @@ class OwnEvaluator:
         self._takes = [parameter.name for parameter in parameters if parameter.name in _PARAMETERS]
         if not self._takes:
             raise UsageError(f"The evaluator {name!r} takes none of {', '.join(_PARAMETERS)}, so it can grade nothing.")
-        self._wants_text = any(p.name == "output" and p.annotation in (str, "str") for p in parameters)
+        self._output_type = next((p.annotation for p in parameters if p.name == "output"), None)
         self.reads = [each for each in _TRUTH if each in self._takes]
         self.requires = [each for each in _TRUTH if each in required]
 
@@ -57,10 +70,12 @@ class OwnEvaluator:
         return handles
 
     async def _call(self, t: EvalContext, given: dict[str, Any], example: Example, facts: Facts) -> Any:
-        if self._wants_text and not isinstance(output := given["output"], str | None):
+        if self._output_type in (str, "str") and not isinstance(output := given["output"], str | None):
             # `"sorry" not in output` would look only at a dict's keys, and pass.
             raise UsageError(f"It takes `output: str`, but the agent gave data: {preview(output)}. {TEXT_IN_DATA}")
         given = snapshot(given | {"id": example.id, "metadata": example.metadata, "context": example.truth.context})
+        if self._output_type is inspect.Parameter.empty and isinstance(given["output"], dict):
+            given["output"] = _DataOutput(given["output"])
         given["facts"] = facts
         if "transcript" in self._takes:
             given["transcript"] = facts.transcript

@@ -40,6 +40,11 @@ class Exchange(Struct, gc=False):
         steps = {"steps": [shown_step(step) for step in self.steps]} if self.steps else {}
         return {"input": self.input, **steps, "output": self.output}
 
+    def last_words(self) -> str | None:
+        """What the agent said after its last step, if its output is data."""
+        last = self.steps[-1] if self.steps and not isinstance(self.output, str) else None
+        return last.get("agent_said") if isinstance(last, dict) else None
+
 
 def agent_prompts(played: list[Exchange], calls: list[dict[str, Any]]) -> list[str]:
     """The user messages of these model calls that the agent wrote itself, such as a question with retrieved text."""

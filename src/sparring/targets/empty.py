@@ -11,6 +11,8 @@ from sparring.targets.protocol import Settled, TurnFailed, TurnRequest
 from sparring.targets.reply_parts import (
     enveloped,
     is_bookkeeping,
+    is_support,
+    last_message,
     may_hold_reply,
     model_message,
     named_replies,
@@ -18,6 +20,8 @@ from sparring.targets.reply_parts import (
     without_reasoning,
     without_thoughts,
 )
+
+_OF_A_MESSAGE = ("name", "response_metadata", "usage_metadata")
 
 
 def refuse_empty(facts: Facts, request: TurnRequest, settled: Settled) -> None:
@@ -58,10 +62,12 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
     """Whether it is nothing, or an envelope round nothing, such as `{"response": "", "session_id": "7"}`."""
     if isinstance(reply := as_data(reply), dict):
         if (message := model_message(reply)) is not None:
-            fields = (without_reasoning(message) or {}).items()
-            return all(_is_blank(each or None) for key, each in fields if not is_bookkeeping(key))
-        if named_replies(reply):  # an empty list of sources adds nothing to an empty answer
-            reply = {key: each for key, each in reply.items() if may_hold_reply(key) or each not in (None, [])}
+            return _is_blank_message(message)
+        if (message := last_message(reply)) is not None and _is_blank_message(message):
+            reply = {key: each for key, each in reply.items() if key != "messages"} | {"message": None}
+        if named_replies(reply):
+            kept = {key: each for key, each in reply.items() if not is_support(key)}
+            reply = {key: each for key, each in kept.items() if may_hold_reply(key) or each not in (None, [])}
         reply = without_question(reply, asked)
         return not reply or (bool(held := enveloped(reply)) and all(map(_is_blank, held)))
     if isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], dict):  # as workflow tools wrap a reply
@@ -69,3 +75,8 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
     if isinstance(reply, str):
         reply = without_thoughts(reply)
     return reply is None or (isinstance(reply, str | bytes) and not reply.strip())
+
+
+def _is_blank_message(message: dict[Any, Any]) -> bool:
+    fields = (without_reasoning(message) or {}).items()
+    return all(_is_blank(each or None) for key, each in fields if not (is_bookkeeping(key) or key in _OF_A_MESSAGE))

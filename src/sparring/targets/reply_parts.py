@@ -12,6 +12,7 @@ _AROUND_A_REPLY = regex(
     r"(\w+_)?id|\w+I[dD]|(?i:time\w*|status\w*|success|ok|error|role|type|model|usage|headers|meta\w*"
     r"|\w*tokens|(latency|elapsed)\w*)"
 )
+_SUPPORT = regex(r"\w*(sources?|citations|references|contexts?|documents|docs|confidence|score)", re.I)
 _QUESTION_KEY = regex(r"question|query|input|prompt|user|message|request|^q$", re.I)
 _REASONING = ("thinking", "reasoning", "reasoning_content", "reasoningContent", "reasoning_details")
 _THOUGHTS = regex(r"\s*<(think|thinking)>.*?(</\1>|\Z)", re.S)
@@ -35,6 +36,19 @@ def may_hold_reply(key: Any) -> bool:
 
 def is_bookkeeping(key: Any) -> bool:
     return bool(_AROUND_A_REPLY.fullmatch(str(key)))
+
+
+def is_support(key: Any) -> bool:
+    """Whether a key holds what backs an answer up, and so says nothing without one."""
+    return bool(_SUPPORT.fullmatch(str(key)))
+
+
+def last_message(state: dict[Any, Any]) -> dict[Any, Any] | None:
+    """The last of a graph's `messages`, which is empty unless it is the assistant's. None if this is no such state."""
+    match state:
+        case {"messages": [*_, dict(last)]} if "role" in last or "type" in last:
+            return last if last.get("role", last.get("type")) in ("assistant", "ai", "model") else {}
+    return None
 
 
 def model_message(reply: dict[Any, Any]) -> dict[Any, Any] | None:
