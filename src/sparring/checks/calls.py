@@ -1,11 +1,12 @@
 """Assertions about tool calls and subagent calls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from sparring.checks.definitions import default_arguments
 from sparring.checks.generous import resembles
 from sparring.checks.matchers import Count, count_holds, counted, difference
 from sparring.checks.score import HELD, Score
@@ -18,6 +19,7 @@ from sparring.core.records import CallStatus, ToolCall
 from sparring.core.values import preview, shorten
 
 _LISTED = 8
+_SHOWN = 3
 POINTED_AT = 100
 """The most events that an assertion points at, so that one on each turn of a long session stays small."""
 
@@ -108,7 +110,7 @@ def called(calls: Sequence[ToolCall], step: CallSpec, count: Count) -> Score:
     if count_holds(count, len(matched)):
         return Score(1.0, None, None, about(matched))
     lines = [f"wanted {counted(count, (step.status or 'completed') + ' call')}, saw {len(matched)}"]
-    lines += [f"saw: {call_summary(call)}" for call in matched[:3]]
+    lines += [f"saw: {call_summary(call)}" for call in matched[:_SHOWN]]
     if not matched or (type(count) is int and len(matched) < count):
         line, near = near_miss(step, calls, "completed")
         lines.append(line)
@@ -136,10 +138,10 @@ def called_tool(facts: Facts, step: CallSpec, count: Count, subagent: str | None
     matched = fitting(step, calls, "completed")
     need_for_count(count, len(matched), seen)
     if score.score and step.status in (None, "completed"):  # one whose result never went back to a model may have run
-        unsettled = [call for call in _resembling(step, calls) if call.status == "pending" and call.inferred]
+        unsettled = [call for call in _resembling(facts, step, calls) if call.status == "pending" and call.inferred]
         need_for_count(count, len(matched), lambda: need_each_outcome(facts, unsettled))
     if step.status in ("failed", "rejected") and not (score.score and count is None):
-        need_each_outcome(facts, _resembling(step, calls))
+        need_each_outcome(facts, _resembling(facts, step, calls))
     elif step.status not in (None, "pending") and score.score:
         known = [call for call in matched if not call.inferred]
         need_each_outcome(facts, (known or matched)[-1:] if count is None else matched)
@@ -149,7 +151,7 @@ def called_tool(facts: Facts, step: CallSpec, count: Count, subagent: str | None
 def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -> Score:
     if subagent is not None:
         need_subagent(facts, subagent)
-    calls = _resembling(step, _owned(facts, subagent))
+    calls = _resembling(facts, step, _owned(facts, subagent))
     if step.status:
         need_each_outcome(facts, calls)
         calls = [call for call in calls if call.status == step.status]
@@ -160,10 +162,11 @@ def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -
 
         need_tool(facts, step.name)
         refuse_slips(facts, step)
-    return _none_of(calls, f"no {step.status or 'such'} call")
+    shown = [replace(call, input=_with_defaults(facts, step, call.input)) for call in calls[:_SHOWN]]
+    return _none_of([*shown, *calls[_SHOWN:]], f"no {step.status or 'such'} call")
 
 
-def _resembling(step: CallSpec, calls: Sequence[ToolCall]) -> list[ToolCall]:
+def _resembling(facts: Facts, step: CallSpec, calls: Sequence[ToolCall]) -> list[ToolCall]:
     """The calls that a claim of absence is about, whatever became of them."""
     named = [call for call in calls if call.name == step.name]
     if step.input is UNSET or step.input is None:
@@ -173,15 +176,27 @@ def _resembling(step: CallSpec, calls: Sequence[ToolCall]) -> list[ToolCall]:
     return [
         call
         for call in named
-        if resembles(step.input, call.input)
+        if resembles(step.input, _with_defaults(facts, step, call.input))
         or (asked_too and call.asked is not None and resembles(step.input, call.asked))
     ]
+
+
+def _with_defaults(facts: Facts, step: CallSpec, input: Any) -> Any:
+    """The input, with the defaults of the arguments that `step` names. One of None is for a predicate no value."""
+    if not (isinstance(step.input, Mapping) and isinstance(input, dict) and (left := step.input.keys() - input.keys())):
+        return input
+    defaults = default_arguments(facts, step.name).items()
+    return input | {
+        key: each for key, each in defaults if key in left and (each is not None or step.input[key] is None)
+    }
 
 
 def _none_of(calls: Sequence[ToolCall], wanted: str) -> Score:
     if not calls:
         return HELD
-    lines = [f"saw: {call_summary(call)}" + (f": {shorten(call.error)}" if call.error else "") for call in calls[:3]]
+    lines = [
+        f"saw: {call_summary(call)}" + (f": {shorten(call.error)}" if call.error else "") for call in calls[:_SHOWN]
+    ]
     return Score(0.0, "\n".join([f"wanted {wanted}, saw {len(calls)}", *lines]), None, about(calls))
 
 

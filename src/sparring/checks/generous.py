@@ -51,8 +51,18 @@ def _literals(wanted: Any) -> Iterator[Any]:
         yield wanted
 
 
+class _Texts(list[Any]):
+    """A list in which `in` also finds a part of an item, as it would if the argument were one text."""
+
+    def __contains__(self, part: object) -> bool:
+        return isinstance(part, str) and any(isinstance(item, str) and part in item for item in self)
+
+
 def _satisfies(matcher: Any, seen: Any) -> bool:
     """A predicate is also asked about a number's text as a number. It need only be able to answer one of the two."""
+    if isinstance(seen, list) and not isinstance(matcher, type):
+        others = seen if hasattr(matcher, "pattern") else [_Texts(seen)]
+        return any(difference(matcher, each) is None for each in (seen, *others))
     if isinstance(matcher, type) or not isinstance(seen, str) or (value := _value(seen)) is seen:
         return difference(matcher, seen) is None
     answers = []

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from sparring.checks.definitions import default_arguments, offered_tools, tool_functions
 from sparring.checks.generous import resembles
 from sparring.checks.steps import CallSpec
 from sparring.core.errors import TrialError, did_you_mean, nearest
-from sparring.core.events import Event
 from sparring.core.facts import Facts
 from sparring.core.regex import regex
 
@@ -24,7 +24,7 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
         raise TrialError("eval", f"A tool's name is matched whole, so {step.name!r} is never called. Name each tool.")
     if not called or (step.name in called and not isinstance(step.input, Mapping)):
         return
-    offered: dict[str, Any] = facts.fold(_with_offers, {})
+    offered = offered_tools(facts)
     if step.name in called:
         _refuse_keys(facts, step, offered.get(step.name))
         return
@@ -47,8 +47,8 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
 
 
 def _called_as(facts: Facts, function: str, called: set[str]) -> str | None:
-    lookups = filter(None, (session.tool_names_of for session in facts.sessions or (facts,)))
-    return min((name for names_of in lookups for name in names_of(function) if name in called), default=None)
+    names = (name for name, each in tool_functions(facts) if getattr(each, "__name__", name) == function)
+    return min(called.intersection(names), default=None)
 
 
 def _refuse_keys(facts: Facts, step: CallSpec, schema: Any) -> None:
@@ -56,17 +56,11 @@ def _refuse_keys(facts: Facts, step: CallSpec, schema: Any) -> None:
     inputs = [call.input for call in facts.tool_calls if call.name == step.name and isinstance(call.input, dict)]
     # One argument may hold all the others.
     inputs += [inner for input in inputs if len(input) == 1 for inner in input.values() if isinstance(inner, dict)]
-    known = set(declared if isinstance(declared, dict) else ()).union(*inputs)
+    known = set(declared if isinstance(declared, dict) else ()).union(*inputs, default_arguments(facts, step.name))
     for key, value in ((str(key), value) for key, value in step.input.items()):
         if key not in known and (isinstance(declared, dict) or _is_under_a_like_key(key, value, inputs)):
             hint = did_you_mean(key, known) or f" It has {', '.join(sorted(known)) or 'none'}."
             raise TrialError("eval", f"{step.name} has no argument {key!r}, so this could never match.{hint}")
-
-
-def _with_offers(offered: dict[str, Any], _: object, events: list[Event]) -> dict[str, Any]:
-    """Each tool that a model was offered, with the schema of its arguments."""
-    offers = {id(tools): tools for event in events if event.type == "model.call" and (tools := event.data.get("tools"))}
-    return offered | {tool["name"]: tool.get("parameters") for tools in offers.values() for tool in tools}
 
 
 def _bare(name: str) -> str:

@@ -32,8 +32,8 @@ class Facts(Struct, gc=False):
     """The user has listed the agent's tools, so counts take `watched` to be all of them."""
     session_subagents: Sequence[SubagentCall] = ()
     """Those of the whole session, if these are the facts of one turn."""
-    tool_names_of: Callable[[str], Collection[str]] | None = None
-    """The names under which the agent holds a Python function of this name as a tool."""
+    tool_functions: Callable[[], Iterable[tuple[str, Callable[..., Any]]]] | None = None
+    """The agent's Python functions that may be tools, each with its name as one."""
     sessions: "Sequence[Facts]" = ()
     """The sessions that took a turn, if these are several joined. What was visible is asked of each."""
     origins: Sequence[tuple[str, int]] = ()

@@ -163,7 +163,7 @@ class FactsBuilder:
             facts.watched,
             facts.all_watched,
             facts.subagent_calls,
-            facts.tool_names_of,
+            facts.tool_functions,
         )
 
     def _call(self, kind: type[_Call], event: Event) -> _Call:

@@ -24,6 +24,7 @@ from sparring.evals.handle import Handle
 from sparring.evals.judged import Judged
 from sparring.evals.requests import TurnOptions
 from sparring.evals.session import Session, Turn
+from sparring.evals.stub_function import reporting_faults
 from sparring.evals.trial import Stop, Trial, mark_errored
 from sparring.tools.marked import protect
 
@@ -212,9 +213,8 @@ class EvalContext(Assertions, Judged):
         known = target.tool_names()
         if known is not None and name not in known and not may_be_listed(name, target):
             raise UsageError(unknown_stub(name, known))
-        state.stubs[name] = Stub(
-            name, [raises if returns is UNSET else returns] if results is UNSET else results, calls
-        )
+        results = [raises if returns is UNSET else returns] if results is UNSET else results
+        state.stubs[name] = Stub(name, results, None if calls is None else reporting_faults(calls, name, self._trial))
         protect(name, state)
 
 

@@ -19,6 +19,7 @@ _UNUSED = (
     "The stub for {0} was never used, and nothing shows what the agent ran. Another agent has the module that marks "
     'it, so this one may have its own. List it in Config(tools=["your.module:{0}"]).'
 )
+_TOO_LATE = "{0} was stubbed after the last turn, when the agent had called it already. Put `stub_tool` before `send`."
 _ELSEWHERE = (
     "{0} is in `record_tools`, but this {1} target runs it in another process, where it can't be recorded, so every "
     "replay would run the real tool. Make the target a Python function that calls the agent, or take {0} out of "
@@ -81,6 +82,7 @@ def bypassed_tools(trial: Trial) -> Iterator[str]:
     rules = rules_of(trial.state)
     if not (trial.state.stubs or rules.recorded):
         return
+    yield from map(_TOO_LATE.format, _stubbed_too_late(trial))
     if runs_tools_here(trial.target):
         from sparring.tools.mcp.stubs import unlisted
 
@@ -93,3 +95,11 @@ def bypassed_tools(trial: Trial) -> Iterator[str]:
         # An eval that names its own server may share its tools' names with the config's agent.
         for name in sorted({call.name for call in trial.facts().tool_calls if rules.records(call.name)}):
             yield _ELSEWHERE.format(name, trial.need_target().kind)
+
+
+def _stubbed_too_late(trial: Trial) -> list[str]:
+    logs, stubs = trial.session_logs, trial.state.stubs
+    ended = max((turn.started_at + turn.seconds for log in logs for turn in log.facts.turns[-1:]), default=0.0)
+    late = {name: stub.since for name, stub in stubs.items() if stub.since > ended}
+    settled = (event for log in logs for event in log.facts.events if event.type == "tool.settled") if late else ()
+    return sorted({event.data["name"] for event in settled if event.at < late.get(event.data["name"], 0.0)})

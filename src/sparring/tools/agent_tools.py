@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +32,7 @@ class AgentTools(Collection[str]):
     def watch(self, log: SessionLog) -> None:
         """Tells a new session's log what it will be shown."""
         log.facts.watched = Watched(self, lambda: self._refresh() & self._shared) if self.others else self
-        log.facts.tool_names_of = self._names_of
+        log.facts.tool_functions = self._functions
         if MARKS:
             log.vouched = self._refresh() & self._listed
         if (context := CURRENT.get()) and rules_of(context.trial).listed is not None:
@@ -42,18 +42,14 @@ class AgentTools(Collection[str]):
     def _defining_modules(self) -> set[str]:
         return defining_modules(self._agent, (part for _, part in self._parts))
 
-    def _names_of(self, function: str) -> Collection[str]:
-        return self._names_by_function.get(function, ())
+    def _functions(self) -> list[tuple[str, Callable[..., Any]]]:
+        return [*self._named_functions, *((mark.name, mark.function) for mark in list(MARKS.values()))]
 
     @cached_property
-    def _names_by_function(self) -> dict[str, set[str]]:
+    def _named_functions(self) -> list[tuple[str, Callable[..., Any]]]:
         """As the framework has them, or as a top-level dict of the agent's does."""
-        entries = (entry for table in _tables(self.modules()) for entry in list(table.items()))
-        found: dict[str, set[str]] = {}
-        for name, function in (*self._parts, *entries):
-            if isinstance(name, str) and inspect.isroutine(function):
-                found.setdefault(getattr(function, "__name__", name), set()).add(name)
-        return found
+        entries = (*self._parts, *(entry for table in _tables(self.modules()) for entry in list(table.items())))
+        return [(name, function) for name, function in entries if isinstance(name, str) and inspect.isroutine(function)]
 
     def modules(self) -> set[str]:
         """A package that marks a tool is the user's, even if it is installed like a library."""

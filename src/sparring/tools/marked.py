@@ -1,6 +1,7 @@
 """`@sparring.tool`: a function that reports its own calls during a turn, and that an eval can stub."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Set
 from functools import partial, wraps
@@ -9,7 +10,9 @@ from typing import Any, TypeVar, cast, overload
 from msgspec import Struct
 
 from sparring.core.errors import TrialError, UsageError
+from sparring.core.log import SessionLog
 from sparring.core.regex import regex
+from sparring.core.values import as_text
 from sparring.runtime.context import CURRENT, TrialContext, TrialState
 from sparring.tools.dispatch import Body, LoggedCall, note_inner, resolved, run_tool
 from sparring.tools.rules import RUNS, note_if_unseen
@@ -115,9 +118,16 @@ def reporting(mark: Mark) -> Body:
             _refuse_outside_its_eval(name, context)
         if context is None or _is_answered(mark, outer := cast("LoggedCall | None", context.tool)):
             return function(*args, **kwargs)
-        input = _input(signature.bind(*args, **kwargs), injected)
-        log_id = "" if mark.listed and _is_helper(context, outer) else log_request(context, name, input)
+        try:
+            input, misfit = _input(signature.bind(*args, **kwargs), injected), None
+        except TypeError as error:
+            input, misfit = kwargs, TypeError(f"{function.__name__}() {error}")
+        log_id = "" if mark.listed and _is_helper(name, context, outer) else log_request(context, name, input)
         logged = LoggedCall(context, name, input, log_id, function=function)
+        if misfit:
+            logged.mode = "refused"
+            with logged:
+                raise misfit
         if mark.listed and context.log:
             logged.listed_at = len(context.log.facts.events)
         real = partial(function, *args, **kwargs)
@@ -137,12 +147,27 @@ def _is_answered(mark: Mark, outer: LoggedCall | None) -> bool:
     return not outer.is_real or (mark.listed and outer.listed_at is None)
 
 
-def _is_helper(context: TrialContext, outer: LoggedCall | None) -> bool:
+def _is_helper(name: str, context: TrialContext, outer: LoggedCall | None) -> bool:
     """Whether a listed function is calling this one for itself. Once it has asked a model, it may be an agent."""
     if outer is None or outer.listed_at is None or context.log is None or outer.context.owner != context.owner:
         return False
     events = context.log.facts.events[outer.listed_at :]
-    return not (outer.settled or any(event.type == "model.call" and event.data.get("messages") for event in events))
+    if outer.settled or any(event.type == "model.call" and event.data.get("messages") for event in events):
+        return False
+    return not _dispatches(outer, name, context.log)
+
+
+def _dispatches(outer: LoggedCall, name: str, log: SessionLog) -> bool:
+    """Whether `outer` was told to run this tool: by its arguments, or by a model that asked for it and not `outer`."""
+    while not outer.log_id and isinstance(outer.context.tool, LoggedCall):
+        outer = outer.context.tool
+    if (logged := log.tools.latest(outer.log_id)) is None:
+        return False
+    if re.search(rf"\b{re.escape(name)}\b", as_text(logged.input)):
+        return True
+    if log.facts.events[logged.event_index].data.get("inferred"):
+        return False
+    return any(call.name == name and call.inferred and call.status == "pending" for call in log.facts.tool_calls)
 
 
 async def _awaiting(body: Body) -> Any:

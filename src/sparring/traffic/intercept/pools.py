@@ -33,6 +33,7 @@ def install(module: Any, patches: Patches) -> None:
 
 
 def _start(start: Callable[..., None], process: Any) -> None:
+    _note_other_process()
     if link := current_link():
         process.run = partial(_run_process, link, process)
     try:
@@ -57,7 +58,14 @@ def _submit(submit: Callable[..., Any], pool: Any, function: Any, /, *args: Any,
 
 def _job(function: Callable[..., Any]) -> Callable[..., Any]:
     """With no link too, as the worker may have been started by an eval that is guarded."""
+    _note_other_process()
     return partial(_run_job, current_link(), function)
+
+
+def _note_other_process() -> None:
+    """A listed tool may run there unseen, so from now on one that wasn't seen may have run."""
+    if (context := CURRENT.get()) and context.log:
+        context.log.vouched = ()
 
 
 def _run_process(link: parent.Link, process: Any) -> None:
