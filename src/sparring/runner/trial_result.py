@@ -47,6 +47,10 @@ def trial_result(case: Case, trial: Trial, facts: Facts, raised: bool, started_a
     traffic = trial.traffic.finish(not (raised or problems or (trial.target and trial.target.kind == "idle")))
     if traffic.error:  # the cause of whatever the agent then did
         problems = [Problem(traffic.error.source, clean(str(traffic.error)))]
+    elif (raised or trial.stopped) and facts.turns and trial.skip_reason is None:
+        from sparring.runner.unreached import note_unreached
+
+        note_unreached(trial)
 
     for assertion in trial.assertions:
         grade(assertion)
