@@ -114,6 +114,14 @@ def test_grade_and_simulate_agree_on_an_empty_trajectory(desk):
     [
         (contains, "Paris", {"answer": "No idea", "sources": ["Paris is the capital"]}, 0),
         (contains, "Paris", '{"question": "Paris or Rome?", "response": "Rome"}', 0),
+        (contains, "Paris", '```json\n{"answer": "Rome", "sources": ["Paris"]}\n```', 0),
+        (
+            contains,
+            "Paris",
+            {"final_output": "Rome", "raw_responses": [], "new_items": [{"agent": {"instructions": "Say Paris"}}]},
+            0,
+        ),
+        (equals, "Rome", {"role": "assistant", "content": [{"type": "text", "text": "Rome"}], "stop_reason": "end"}, 1),
         (contains, "approved", {"approved": False}, 0),
         (contains, "approved", {"approved": True}, 1),
         (contains, "false", {"approved": False}, 1),

@@ -74,7 +74,7 @@ async def states(t):
     first = await t.send("Hi")
     await first.session.send("Please refund 1042")
     await first.session.respond_all("approve")
-    for on in ({}, {"on": first}, {"on": first.session}, {"on": {"draft": [1]}}, {"on": None}):
+    for on in ({}, {"on": first}, {"on": first.session}, {"on": {"draft": [1]}}):
         t.judge("Is polite", model=spy(t, True), **on)
 
 @sparring.eval(cases=[{"id": "a"}, {"id": "b"}])
@@ -154,7 +154,7 @@ def test_having_no_judge_or_nothing_to_judge_is_explained(run):
 
 
 def test_what_the_judge_is_shown(run):
-    default, turn, session, value, none = (request["state"] for request in run.sent("states"))
+    default, turn, session, value = (request["state"] for request in run.sent("states"))
     lookup = {"arguments": {"order": 1042}, "status": "completed", "result": {"paid": 40, "flag": "internal-note"}}
     refund = {
         "input": "Please refund 1042",
@@ -172,7 +172,6 @@ def test_what_the_judge_is_shown(run):
     assert turn == greeting | seen
     assert session == {"conversation": [greeting, refund], **seen}
     assert value == {"input": "Please refund 1042", "output": {"draft": [1]}}
-    assert none["output"] is None
 
 
 def test_two_runs_send_the_judge_the_same(run):
@@ -237,4 +236,4 @@ def test_a_result_about_one_turn_points_at_it(run):
     [session] = run["states"]["sessions"]
     starts = [index for index, event in enumerate(session["events"]) if event["type"] == "turn.started"]
     places = [[index for _, index in each.get("about", ())] for each in run["states"]["assertions"]]
-    assert places == [[starts[1]], [starts[0]], [], [], []]
+    assert places == [[starts[1]], [starts[0]], [], []]

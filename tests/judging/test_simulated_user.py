@@ -201,3 +201,20 @@ def test_it_takes_over_a_session_which_a_judge_then_sees_whole(run):
 def test_it_can_be_described_as_in_a_datasets_row(run):
     assert ending(run["as_in_a_dataset"]) == ("goal_met", "passed", None)
     assert "Did you mean 'known_info'" in run["misspelt_profile"]["error"]
+
+
+JUDGED = """
+@sparring.eval(cases=[{"id": id} for id in ("talk", "t", "none", "target", "iterator")])
+async def on(t, row):
+    talk = await t.simulate_user("Get help", input="Hi", model=spy(t, say("Bye", "goal_met")))
+    on = {"talk": talk, "t": t, "none": None, "target": t.target, "iterator": iter("ab")}[row["id"]]
+    t.judge("Is polite", on=on, model=spy(t, True))
+"""
+
+
+def test_a_judge_is_shown_the_conversation_or_refuses(play):
+    run = play(JUDGED)
+    for id in ("talk", "t"):
+        assert run.sent(f"on/{id}")[-1]["state"]["conversation"][0] == {"input": "Hi", "output": "Heard: Hi"}
+    for id in ("none", "target", "iterator"):
+        assert "nothing for a judge to read" in run[f"on/{id}"]["error"]

@@ -99,6 +99,11 @@ def _simpler(value: Any) -> Any:
     return msgspec.to_builtins(value)  # dates, times, UUIDs, decimals and attrs classes
 
 
+def is_opaque(data: Any) -> bool:
+    """Whether a snapshot shows only its object's address."""
+    return isinstance(data, str) and data.startswith("<") and data.endswith(">") and " at 0x" in data
+
+
 def safe_repr(value: object) -> str:
     try:
         return repr(value)

@@ -1,5 +1,6 @@
 """Compares a reply with an expected response, with no model."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +26,7 @@ from sparring.targets.reply_parts import (
 from sparring.wire.models.reading import content_text
 
 _JSON_MARKS = frozenset("[]{}")
+_FENCED = regex(r"\s*```(?:json)?\s*(\{.*\})\s*```\s*", re.S | re.I)
 _ANSWER_KEY = regex(r"(answer|response|reply|result|output)$")
 
 
@@ -65,10 +67,12 @@ def is_json(wanted: Any) -> bool:
 def _reply_in(output: Any, asked: Any) -> Any:
     """The reply that an output holds, as `{"answer": …, "sources": […]}` does, or else the output itself."""
     if isinstance(output, str) and not isinstance(as_data(output), dict | list):
+        if fenced := _FENCED.fullmatch(output):
+            return output if (inner := _reply_in(text := fenced[1], asked)) is text else inner
         return output if (said := without_thoughts(output)) == output else _reply_in(said, asked)
     data = as_data(output)
     if isinstance(data, dict):
-        if len(named := named_replies(data)) == 1:
+        if len(named := named_replies(data)) == 1 and model_message(data) is None:
             return _reply_in(named[0], asked)
         if (message := _last_message(data)) is not None:
             return _reply_in(content_text(message["content"]) if "content" in message else message, asked)

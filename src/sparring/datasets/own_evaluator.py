@@ -12,6 +12,7 @@ from sparring.core.values import as_text, preview, snapshot
 from sparring.datasets.example import Example
 from sparring.evals.context import EvalContext
 from sparring.evals.handle import Handle
+from sparring.evals.session import Records
 from sparring.judging.exchanges import exchanges
 from sparring.judging.ground_truth import right_answers
 from sparring.runtime.threads import call_sync_or_async
@@ -81,7 +82,7 @@ class OwnEvaluator:
             given["transcript"] = facts.transcript
         if "tool_calls" in self._takes:
             need(facts, "tool_requests")
-            given["tool_calls"] = facts.tool_calls.copy()
+            given["tool_calls"] = Records(facts.tool_calls)
         arguments = {name: given[name] for name in self._takes if name in given}
         if "state" not in self._takes:
             return await call_sync_or_async(self._function, **arguments)

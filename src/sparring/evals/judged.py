@@ -10,7 +10,8 @@ from sparring.checks.requirement import Requirement
 from sparring.checks.score import Score
 from sparring.core.errors import ErrorSource, TrialError, UsageError
 from sparring.core.facts import Facts
-from sparring.core.values import as_text, preview, shorten, snapshot
+from sparring.core.records import EvalObject
+from sparring.core.values import as_text, is_opaque, preview, safe_repr, shorten, snapshot
 from sparring.evals.handle import Handle
 from sparring.evals.session import Session, Turn
 from sparring.evals.trial import Trial, mark_errored
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _Options = Mapping[str, Any] | None
 _NOTHING_YET = "There is nothing to judge yet. Send a message first, or give t.judge a value with on=."
+_UNREADABLE = "`on` is {}, which has nothing for a judge to read. Give it a turn, a session, text or data."
 
 
 class Judged:
@@ -172,9 +174,16 @@ class Judged:
         call = Judge(options={} if options is None else options), as_judge(model)
         return *call, trial.settings.judge, trial.eval.judge, trial.settings.config.judge
 
+    def _conversation(self, on: Any) -> Any:
+        """What `t`, or the result of `simulate_user`, stands for. Anything else stands for itself."""
+        if on is self:
+            return self._trial.facts()
+        return getattr(on, "session", on) if isinstance(on, EvalObject) and not isinstance(on, Turn) else on
+
     def _evaluated(self, on: Any) -> Facts:
         from sparring.judging.exchanges import exchange_facts
 
+        on = self._conversation(on)
         if isinstance(on, Turn):
             return exchange_facts(on.session._facts, on._facts.turns[0].index)
         facts = self._trial.facts() if on is None else on._facts if isinstance(on, Session) else on
@@ -194,14 +203,16 @@ class Judged:
             shown_value,
         )
 
-        if isinstance(on, Session):
+        if isinstance(on := self._conversation(on), Session | Facts):
             return conversation_state(self._evaluated(on)), ()
         if isinstance(on, Turn):
             return exchange_state(self._evaluated(on))
         latest = last_settled(log.facts for log in self._trial.session_logs)
         if on is not UNSET:
+            if on is None or isinstance(on, EvalObject) or (is_opaque(shown := shown_value(on)) and shown is not on):
+                raise UsageError(_UNREADABLE.format(shorten(safe_repr(on), 60)))
             asked = {"input": exchange_facts(*latest).turns[0].input} if latest else {}
-            return {**asked, "output": shown_value(on)}, ()
+            return {**asked, "output": shown}, ()
         if latest is None:
             raise UsageError(_NOTHING_YET)
         if any(session._facts is latest[0] for session in self._simulated):

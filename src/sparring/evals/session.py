@@ -33,7 +33,7 @@ from sparring.evals.trial import Stop
 from sparring.targets.protocol import TurnRequest
 
 
-class _Records(list[Any]):
+class Records(list[Any]):
     """Calls or events. No name is ever in them, so `"refund" not in turn.tool_calls` would always hold."""
 
     __slots__ = ()
@@ -82,15 +82,15 @@ class Turn(OutputAssertions):
 
     @property
     def events(self) -> list[Event]:
-        return _Records(self._facts.events)
+        return Records(self._facts.events)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return _Records(seen_tool_calls(self._facts))
+        return Records(seen_tool_calls(self._facts))
 
     @property
     def subagent_calls(self) -> list[SubagentCall]:
-        return _Records(seen_subagent_calls(self._facts))
+        return Records(seen_subagent_calls(self._facts))
 
     @property
     def input_requests(self) -> list[InputRequest]:
@@ -134,11 +134,11 @@ class Session(SessionDriver[Turn], OutputAssertions, Ready):
 
     @property
     def events(self) -> list[Event]:
-        return _Records(self._facts.events)
+        return Records(self._facts.events)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return _Records(seen_tool_calls(self._facts))
+        return Records(seen_tool_calls(self._facts))
 
     @property
     def transcript(self) -> str:

@@ -6,6 +6,7 @@ from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
 from sparring.core.json_text import as_data
 from sparring.core.refusals import refusal_of
+from sparring.core.regex import regex
 from sparring.core.values import preview
 from sparring.targets.protocol import Settled, TurnFailed, TurnRequest
 from sparring.targets.reply_parts import (
@@ -21,7 +22,7 @@ from sparring.targets.reply_parts import (
     without_thoughts,
 )
 
-_OF_A_MESSAGE = ("name", "response_metadata", "usage_metadata")
+_SAID = regex(r"content|refusal|parsed|audio|images?|attachments|\w*calls?")
 
 
 def refuse_empty(facts: Facts, request: TurnRequest, settled: Settled) -> None:
@@ -78,5 +79,15 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
 
 
 def _is_blank_message(message: dict[Any, Any]) -> bool:
-    fields = (without_reasoning(message) or {}).items()
-    return all(_is_blank(each or None) for key, each in fields if not (is_bookkeeping(key) or key in _OF_A_MESSAGE))
+    """Whether a model's message has no words, calls or media. An SDK's object has many other fields."""
+    if "content" not in (message := without_reasoning(message) or {}):
+        return all(_is_blank(each or None) for key, each in message.items() if not is_bookkeeping(key))
+    return all(_is_blank_content(each) for key, each in message.items() if _SAID.fullmatch(str(key)))
+
+
+def _is_blank_content(content: Any) -> bool:
+    if isinstance(content, list):
+        return all(map(_is_blank_content, content))
+    if isinstance(content, dict) and isinstance(content.get("text"), str):
+        return _is_blank(content["text"])
+    return _is_blank(content or None)

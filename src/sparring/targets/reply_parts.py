@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from sparring.core.regex import regex
+from sparring.core.values import as_text
 
 _REPLY_KEY = regex(r"response|reply|answer|message|text|content|output|result|body|completion|data", re.I)
 _WHOLE_REPLY_KEY = regex(r"response|reply|answer|output|completion", re.I)
@@ -52,10 +53,20 @@ def last_message(state: dict[Any, Any]) -> dict[Any, Any] | None:
 
 
 def model_message(reply: dict[Any, Any]) -> dict[Any, Any] | None:
-    """The assistant's message, if the reply is a model's response that was passed on whole."""
+    """The assistant's message, if the reply is an SDK's result that was passed on whole."""
     match reply:
         case {"choices": [{"message": {"role": "assistant", **rest}}]} | {"message": {"role": "assistant", **rest}}:
             return rest
+        case {"role": "assistant", "content": _} | {"type": "ai", "content": _} if not named_replies(reply):
+            return reply
+        case {"final_output": output, "raw_responses": _} | {"output": output, "_state": _}:  # an agent's run
+            return {"content": output if isinstance(output, str | None) else as_text(output)}
+        case {"candidates": [{"content": {"role": "model", "parts": parts}}]}:
+            return {"content": parts}
+        case {"object": "response", "output": list(items)}:
+            said = [item for item in items if isinstance(item, dict) and item.get("type") == "message"]
+            others = [item for item in items if item not in said]
+            return {"content": [part for item in said for part in item.get("content") or ()], "tool_calls": others}
     return None
 
 

@@ -17,7 +17,7 @@ from sparring.core.log import SessionLog
 from sparring.core.records import Failure
 from sparring.core.stubs import Stub
 from sparring.core.tracebacks import user_traceback
-from sparring.core.values import snapshot
+from sparring.core.values import is_opaque, snapshot
 from sparring.runtime.context import CURRENT
 from sparring.runtime.threads import in_thread
 from sparring.targets.function.context import AgentContext, Invocation, SessionMemory
@@ -172,7 +172,7 @@ class FunctionSession(AgentSession):
                     raise reported(reply)
                 raise_if_cut(finish_reason(answer))
             if not is_text:
-                return Settled(reply)
+                return Settled(answer if request.output_schema is None else reply)
             return _ENDED if request.output_schema is None else Settled(_json_in(reply))
         except BaseException as error:
             if invocation.cancelled:
@@ -245,8 +245,7 @@ class FunctionSession(AgentSession):
 
 def _as_data(reply: Any) -> Any:
     """A reply that isn't text, as the log will hold it. One that shows only its address is a slip, and no answer."""
-    data = snapshot(reply)
-    if isinstance(data, str) and data.startswith("<") and " at 0x" in data:
+    if is_opaque(data := snapshot(reply)):
         raise TypeError(f"The agent returned a {type(reply).__name__}, which is neither text nor data.")
     return data
 
