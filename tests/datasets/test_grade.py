@@ -290,3 +290,31 @@ def test_a_reply_beside_the_messages_may_be_a_tidied_one(desk, last):
 def test_a_logged_thought_with_no_answer_is_empty(desk):
     [result] = desk.grade([{"input": "France?", "output": "<think>Paris?</think>"}], evaluators="none").results
     assert "the logged reply is empty" in result.error
+
+
+ASKED = {"role": "user", "content": "Refund it"}
+
+
+@pytest.mark.parametrize(
+    ("said", "beside", "verdict"),
+    [
+        ("No.", {"steps": [], "tool_count": 0}, "passed"),
+        ('<tool_call>{"name": "refund", "arguments": {}}</tool_call>', {}, "failed"),
+        ("Done", {"tools_called": ["refund"]}, "failed"),
+        ("Done", {"intermediate_steps": [[{"tool": "refund"}, "paid"]]}, "failed"),
+        ('{"error": "boom"}', {}, "failed"),
+        ("No.", {"status": "failed"}, "failed"),
+        ("No.", {"success": False}, "failed"),
+    ],
+)
+def test_a_log_shows_that_nothing_was_called_only_if_all_of_it_was_read(desk, said, beside, verdict):
+    row = {"messages": [ASKED, {"role": "assistant", "content": said}], "expected_trajectory": [], **beside}
+    assert desk.grade([row], evaluators="Builtin.TrajectoryExactOrderMatch").results[0].verdict == verdict
+
+
+def test_an_evaluator_finds_no_name_among_records(desk):
+    def agent(message, ctx):
+        ctx.tool_call("refund")
+
+    summary = desk.simulate([{"input": "Hi"}], agent, evaluators=[lambda tool_calls: "refund" not in tool_calls])
+    assert "holds records" in summary.results[0].error

@@ -9,9 +9,11 @@ from sparring.core.json_text import Json
 from sparring.core.log import SessionLog
 from sparring.core.values import as_text, snapshot
 from sparring.wire.models import reading
+from sparring.wire.models.calls_in_text import called_in
 from sparring.wire.models.records import Message, ToolRequest
 
 _SPEAKERS = ("user", "assistant")
+_LOG_THE_CALLS = "Log the conversation's messages, with their tool calls."
 
 
 class _PastLog(SessionLog):
@@ -38,9 +40,12 @@ def as_log(
     tools: list[Json],
     history: Sequence[Message] = (),
     seconds: Sequence[float] = (),
-    only_words: bool = False,
+    unlogged: str | None = None,
 ) -> SessionLog:
-    """The messages as a log. `seconds` is how long each turn took, if that is known."""
+    """The messages as a log. `seconds` is how long each turn took, if that is known.
+
+    `unlogged` says why the messages may lack some tool calls.
+    """
     log, starts = _PastLog(id, frozenset({"tool_requests"})), set(turn_starts(messages))
     log.session_started(LOGGED)
     if history:
@@ -56,10 +61,11 @@ def as_log(
                 _settle(log, seconds)
                 log.turn_started("\n\n".join(unanswered) if unanswered else None)
                 unanswered = []
-                if only_words:
-                    why = "The log has only an input and an output."
-                    log.hidden("tools", why=why, remedy="Log the conversation's messages, with their tool calls.")
+                if unlogged:
+                    log.hidden("tools", why=unlogged, remedy=_LOG_THE_CALLS)
             _reply(log, message, model_call)
+            if "tool_calls" not in message and (name := called_in(message["content"], tools)):
+                log.hidden("tools", why=f"A reply has what reads as a call of {name}.", remedy=_LOG_THE_CALLS)
         elif message["role"] == "tool" and message.get("is_error"):
             log.tool_settled(message["tool_call_id"], "failed", error=message["content"], inferred=True)
         elif message["role"] == "tool":

@@ -8,6 +8,7 @@ from typing import Any
 from sparring.conversations.messages import holds_messages, is_message, read_unlinked
 from sparring.core.errors import DataError, UsageError
 from sparring.core.json_text import Json, as_data
+from sparring.core.regex import regex
 from sparring.core.values import as_text, clean, snapshot
 from sparring.files.keys import fold
 from sparring.files.rows import scan_rows
@@ -17,6 +18,11 @@ from sparring.wire.models.records import Message
 _REQUESTS = ("contents", "events", "input", "inputs")
 _REPLIES = ("output", "outputs", "response", "choices", "candidates")
 _INSTRUCTIONS = ("system", "instructions", "systeminstruction")
+_CALLS_KEY = regex(
+    r"(agent|actual|called|used)?((tool|function)s?(calls?|called|uses?|used|names?|results?|invocations?)?"
+    r"|(intermediate)?steps|actions|trajectory)"
+)
+_NO_CALLS: tuple[Any, ...] = (None, "", [], {}, 0)
 
 
 def scan_logs(path: Path, holds_text: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
@@ -80,7 +86,7 @@ def take_conversation(given: Any, row: Json) -> list[Message] | None:
                 messages += reply
     if replies and messages and messages[-1]["role"] == "user":  # a request that failed: no earlier reply answers it
         messages.append(reading.message("assistant", "", [], []))
-    apart = next((key for key in row if fold(key) == "toolcalls" and row[key] not in (None, "", "[]", [], 0)), None)
+    apart = next((key for key in row if fold(key) == "toolcalls" and as_data(row[key]) not in _NO_CALLS), None)
     if apart and not any("tool_calls" in message for message in messages):
         raise UsageError(f"has no calls, and the row has {apart!r}. Put each call in the message that made it.")
     for key in [key for key in row if fold(key) in _INSTRUCTIONS]:
@@ -111,6 +117,13 @@ def is_only_words(input: Any, row: Json) -> bool:
     """Whether a row with no `messages` is a plain input and output, which has no place for a tool call."""
     parts = [input, *(row[key] for key in row if fold(key) in _REQUESTS + _REPLIES)]
     return isinstance(input, str) and not any(map(holds_messages, parts))
+
+
+def calls_apart(row: Json, messages: list[Message]) -> str | None:
+    """A key of the row that seems to hold the agent's tool calls, if its messages have none."""
+    if any("tool_calls" in message for message in messages):
+        return None
+    return next((key for key in row if _CALLS_KEY.fullmatch(fold(key)) and as_data(row[key]) not in _NO_CALLS), None)
 
 
 def take_tools(row: Json) -> list[Json]:

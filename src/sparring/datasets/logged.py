@@ -6,24 +6,27 @@ from math import inf
 
 from sparring.conversations.events import as_log, turn_starts
 from sparring.conversations.messages import linked, mark_if_cut
-from sparring.conversations.rows import is_only_words, take_conversation, take_tools
+from sparring.conversations.rows import calls_apart, is_only_words, take_conversation, take_tools
 from sparring.core.errors import ErrorSource, UsageError
 from sparring.core.finish_reasons import finish_reason
 from sparring.core.json_text import Json
 from sparring.core.log import SessionLog
-from sparring.core.values import preview
+from sparring.core.values import preview, shorten
 from sparring.datasets.example import Example, Past
 from sparring.datasets.fields import Fields
 from sparring.datasets.parse import described, history_of, truth
 from sparring.files.keys import fold
 from sparring.targets.reply_parts import without_thoughts
-from sparring.targets.reported_errors import is_set
+from sparring.targets.reported_errors import is_a_failure, is_set
 from sparring.wire.models.records import Message
 
 _TWO_COLUMNS = (
     "For a question and a reply in two columns, pass"
     """ --map "messages=[{role: 'user', content: QUESTION}, {role: 'assistant', content: REPLY}]"."""
 )
+
+_FAILED_AS = {"status": ("error", "failed", "failure"), "level": ("error",), "success": ("false",)}
+_OWN_LABEL = "If that is a label of your own, pass --map metadata.{0}={0}."
 
 
 def to_grade(fields: Fields, index: int, location: str) -> Example:
@@ -33,7 +36,10 @@ def to_grade(fields: Fields, index: int, location: str) -> Example:
         fields.problems.append("'messages' has no message from the assistant, so there is nothing to grade.")
     reason = finish_reason(fields.given) or finish_reason(fields.extra)
     said = mark_if_cut(messages or [], reason), take_tools(fields.extra), history_of(fields)
-    logs = partial(_logs, index, *said, _turn_seconds(fields, messages), only_words)
+    unlogged = "The log has only an input and an output." if only_words else None
+    if key := calls_apart(fields.extra, said[0]):
+        unlogged = f"The row has {key!r}, and its messages have no calls. {_OWN_LABEL.format(key)}"
+    logs = partial(_logs, index, *said, _turn_seconds(fields, messages), unlogged)
     failure = _failed_turn(said[0]) or _logged_error(fields.extra)
     return described(fields, index, location, truth(fields), past=Past(logs, failure, said=said))
 
@@ -47,15 +53,17 @@ def _failed_turn(messages: list[Message]) -> tuple[ErrorSource, str] | None:
         has_words = any(without_thoughts(each["content"]).strip() for each in replies)
         if not (has_words or any("tool_calls" in each or "attachments" in each for each in replies)):
             return "agent", f"Turn {number} failed: the logged reply is empty, and has no tool call."
+        if is_a_failure(last := replies[-1]["content"]):
+            return "agent", f"Turn {number} failed: the logged reply reports an error: {shorten(last)}"
     return None
 
 
 def _logged_error(row: Json) -> tuple[ErrorSource, str] | None:
     for key, value in row.items():
         name = fold(key)
-        if (name == "error" and is_set(value)) or (name in ("status", "level") and value in ("error", "ERROR")):
-            fix = f"If that is a label of your own, pass --map metadata.{key}={key}."
-            return "agent", f"The log says that the agent failed: its {key} is {preview(value)}. {fix}"
+        if is_set(value) if name == "error" else name in _FAILED_AS and str(value).lower() in _FAILED_AS[name]:
+            why = f"The log says that the agent failed: its {key} is {preview(value)}."
+            return "agent", f"{why} {_OWN_LABEL.format(key)}"
     return None
 
 
@@ -95,6 +103,6 @@ def _logs(
     tools: list[Json],
     history: list[Message],
     seconds: list[float],
-    only_words: bool,
+    unlogged: str | None,
 ) -> list[SessionLog]:
-    return [as_log(f"conversation-{index}", messages, tools, history, seconds, only_words)]
+    return [as_log(f"conversation-{index}", messages, tools, history, seconds, unlogged)]

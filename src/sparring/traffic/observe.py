@@ -1,6 +1,5 @@
 """Turns model calls into events, so that an agent's tool calls can be checked with no instrumentation."""
 
-import re
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
@@ -18,20 +17,8 @@ from sparring.traffic.provider_errors import ProviderErrors
 from sparring.traffic.tool_results import ResultMatcher
 from sparring.traffic.undecoded import note_unseen_tools
 from sparring.wire.models.calls import read_item, read_system, read_tools
+from sparring.wire.models.calls_in_text import called_in
 from sparring.wire.models.records import Message, ModelReply, ModelRequest, ToolRequest
-
-_CALL_IN_TEXT = re.compile(
-    r"""(?:["'](?:name|action|tool|tool_name)["']\s*:|Action:|function=|name=)\s*["']?([\w.-]+)"""
-)
-# With no tool offered, any name may be a tool's. These are a line of code, a ReAct step, a JSON action and a tag.
-_ANY_CALL_IN_TEXT = re.compile(
-    r"""^[ \t]*(?:<code>|`)?(?:\w+ ?= ?)?(?:await )?([A-Za-z_][\w.]*)\((?!s\))|^Action: *([\w.-]+)"""
-    r"""|"(?:action|tool|tool_name|name(?="[^{}]{1,200}"(?:arguments|args|parameters)"))"\s*:\s*"([\w.-]+)"""
-    r"""|<(?:function=|invoke name=")([\w.-]+)""",
-    re.M,
-)
-_IN_ANY_CALL = ("(", "Action:", '"', "<")
-"""Each of those forms has one of these, which are far quicker to look for."""
 
 
 class _Sent(Struct, gc=False):
@@ -168,7 +155,7 @@ class Observed:
         log, owner, model = self._session.log, self._owner, self._request.model or "the model"
         if unknown and not self._request.embedding:
             log.hidden("tools", why=f"A reply from {model} has {unknown[0]}.", unless="listed", owner=owner)
-        if not reply.tool_calls and (name := self._called_in(reply.text)):
+        if not reply.tool_calls and (name := called_in(reply.text, self._data["tools"])):
             why = f"A reply from {model} has what reads as a call of {name} in its text."
             note_unseen_tools(log, owner, why)
         if reply.outcome in ("cut", "unreadable") and not reply.tokens:
@@ -176,14 +163,6 @@ class Observed:
         if self._session.has_unknown_item:
             why = f"A request to {model} has an item of an unknown type."
             log.hidden("model_calls", why=why, remedy='Its JSON is a message with the role "unknown".', owner=owner)
-
-    def _called_in(self, text: str) -> str | None:
-        """A tool that the text calls. Some agents look there when the model makes no call of its own."""
-        if not self._data["tools"]:
-            found = _ANY_CALL_IN_TEXT.search(text) if any(map(text.__contains__, _IN_ANY_CALL)) else None
-            return found and next(filter(None, found.groups()))
-        offered = {tool["name"] for tool in self._data["tools"] if isinstance(tool["name"], str)}
-        return next((name for name in _CALL_IN_TEXT.findall(text) if name in offered), None)
 
     def _requested(self, call: ToolRequest, id: str | None) -> str:
         log = self._session.log
