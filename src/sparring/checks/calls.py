@@ -12,7 +12,7 @@ from sparring.checks.matchers import Count, count_holds, counted, difference
 from sparring.checks.score import HELD, Score
 from sparring.checks.steps import CallSpec
 from sparring.checks.visibility import need, need_each_outcome, need_for_count, need_outcomes, need_subagent, need_tool
-from sparring.core.errors import nearest
+from sparring.core.errors import TrialError, nearest
 from sparring.core.facts import Facts
 from sparring.core.json_text import as_data
 from sparring.core.records import CallStatus, ToolCall
@@ -161,6 +161,10 @@ def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -
         from sparring.checks.slips import refuse_slips
 
         need_tool(facts, step.name)
+        named = (call for call in _owned(facts, subagent) if call.name == step.name)
+        if step.input not in (UNSET, None) and any(call.input is None for call in named):
+            fix = "Have the agent report it under `input`, or leave `input` out of the assertion."
+            raise TrialError("eval", f"{step.name} was called, and the call's input is unknown. {fix}")
         refuse_slips(facts, step)
     shown = [replace(call, input=_with_defaults(facts, step, call.input)) for call in calls[:_SHOWN]]
     return _none_of([*shown, *calls[_SHOWN:]], f"no {step.status or 'such'} call")

@@ -21,12 +21,13 @@ from sparring.checks.matchers import (
 )
 from sparring.checks.score import HELD, Score
 from sparring.checks.steps import checked_name, refuse_unordered
+from sparring.checks.turns import TEXT_IN_DATA
 from sparring.checks.visibility import need, need_each_outcome, need_for_count, need_nothing_hidden, need_tool
 from sparring.core.capabilities import EVENT_NEEDS
 from sparring.core.errors import TrialError, UsageError, did_you_mean, nearest
 from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
-from sparring.core.values import preview
+from sparring.core.values import preview, strings_in
 
 _NO_TYPES: frozenset[str] = frozenset()
 _OTHER_NAMES_OF_A_CALL = ("tool", "tool.call", "tool.called", "tool.use", "tool.used")
@@ -79,6 +80,12 @@ def _need_type(facts: Facts, step: EventStep, shown: bool) -> None:
             need(facts, "tool_requests")
         if data.keys() & {"status", "error"} and count_holds(step.count, 0):
             need_each_outcome(facts, [call for call in facts.tool_calls if resembles(name or call.name, call.name)])
+    elif type == "message" and step.count == 0 and step.data is not UNSET:
+        for text in strings_in([turn.data for turn in facts.turns]):
+            if step.fits(Event(type, {"text": text}, 0.0, 0, None)):
+                raise TrialError(
+                    "eval", f"No message has it, but the agent's data does: {preview(text)}. {TEXT_IN_DATA}"
+                )
     elif type in EVENT_NEEDS:
         (need_nothing_hidden if shown and not facts.sessions else need)(facts, EVENT_NEEDS[type])
     elif not shown and type not in EVENT_TYPES and (guess := nearest(type, EVENT_TYPES, cutoff=0.88)):

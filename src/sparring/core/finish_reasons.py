@@ -3,7 +3,10 @@
 from typing import Any
 
 _KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
-_HOLDERS = ("choices", "candidates", "response_metadata", "metadata", "output", "response", "result")
+_HOLDERS = (
+    *("choices", "candidates", "response_metadata", "metadata", "output", "response", "result", "message", "data"),
+    *("delta", "messageStop"),
+)
 _CUT = (
     *("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"),
     *("content_filter", "content_filtered", "safety", "recitation", "blocklist", "prohibited_content", "spii"),

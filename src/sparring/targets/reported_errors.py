@@ -24,6 +24,7 @@ _ERROR_KEY = regex(
 _AROUND_AN_ERROR = regex(
     r"(status|http)?(code|status)|message|msg|reason|details?|type|title|\w*id|time\w*|path|body|headers"
 )
+_FAILED_EVENT = regex(r"(?i)(?!.*tool).*(error|exception|failed|failure|abort|aborted)")
 _AS_ANSWER = " If that is its answer, and no failure, pass --response-path @."
 
 
@@ -62,9 +63,9 @@ def raise_failed_outcome(body: Any, answer: Any = None, *, is_frame: bool = Fals
         raise reported(body, _AS_ANSWER)
 
 
-def raise_failed_answer(answer: Any) -> None:
+def raise_failed_answer(answer: Any, advice: str = _AS_ANSWER) -> None:
     if is_a_failure(answer):
-        raise reported(answer, _AS_ANSWER)
+        raise reported(answer, advice)
 
 
 def raise_if_cut(finish_reason: str | None) -> None:
@@ -77,6 +78,8 @@ def is_a_failure(answer: Any) -> bool:
     if isinstance(answer := as_data(answer), list) and len(answer) == 1:
         # A list with anything more in it may be a list of results or of a log's entries.
         return isinstance(only := answer[0], dict) and list(_by_plain_key(only)) == ["error"] and is_a_failure(only)
+    if isinstance(answer, list) and len(answer) == 2 and answer[1] in _HTTP_ERRORS:  # a view's `return body, 500`
+        return is_a_failure(answer[0])
     return isinstance(answer, dict) and _is_a_failure(answer, _by_plain_key(answer), _status(answer))
 
 
@@ -115,6 +118,16 @@ def _has_error_code(fields: dict[str, Any]) -> bool:
 def _succeeded(body: dict[str, Any], answer: Any) -> bool:
     """Whether the body has an answer and says that it succeeded, which outweighs an error beside it."""
     return bool(answer) and (body.get("success") is True or _status(body) in _SUCCESS)
+
+
+def names_a_failure(name: Any) -> bool:
+    return isinstance(name, str) and bool(_FAILED_EVENT.fullmatch(name))
+
+
+def is_a_failed_event(frame: dict[str, Any]) -> bool:
+    """Whether a frame's type says that the agent failed, as `run.failed` does."""
+    is_failed_result = frame.get("type") == "result" and str(frame.get("subtype")).startswith("error")
+    return is_failed_result or any(names_a_failure(frame.get(key)) for key in ("type", "event"))
 
 
 def is_about_a_tool(frame: Any) -> bool:

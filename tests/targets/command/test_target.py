@@ -55,6 +55,10 @@ def test_a_large_message_needs_standard_input(play):
         ("echo null", "no_message", "no reply"),
         ("""echo '{"success": false}'""", "agent_error", "success"),
         ("""echo '{"error": "no key"}'""", "agent_error", "no key"),
+        ("""echo Loading; echo '{"success": false}'""", "agent_error", "success"),
+        ("""echo '{"type": "turn.started"}'; echo '{"type": "turn.failed"}'""", "agent_error", "turn.failed"),
+        ("""echo '{"type": "result", "subtype": "error_max_turns"}'""", "agent_error", "error_max_turns"),
+        ("""echo '{"text": "To", "finish_reason": "length"}'""", "stream_cut", "length"),
         ("yes", "reply_too_large", "1 MB"),
     ],
 )

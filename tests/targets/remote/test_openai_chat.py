@@ -94,7 +94,12 @@ def test_a_refusal_is_the_reply(serve):
 
 @pytest.mark.parametrize(
     ("content", "reason", "code"),
-    [(None, "content_filter", "agent_error"), ("It shi", "length", "stream_cut"), (" ", "stop", "no_message")],
+    [
+        (None, "content_filter", "agent_error"),
+        ("It shi", "length", "stream_cut"),
+        (" ", "stop", "no_message"),
+        ('{"error": "db down"}', "stop", "agent_error"),
+    ],
 )
 def test_a_filtered_cut_or_empty_reply_fails(serve, content, reason, code):
     server = serve(answering({"choices": [{"message": {"content": content}, "finish_reason": reason}]}))

@@ -8,9 +8,11 @@ import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sparring.core.capabilities import Capability
 from sparring.core.errors import UsageError
+from sparring.core.finish_reasons import finish_reason
 from sparring.core.json_text import as_data
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
@@ -22,7 +24,13 @@ from sparring.targets.command.spec import INPUT, Command
 from sparring.targets.command.workspace import Workspace, checked_source
 from sparring.targets.function.limits import MAX_REPLY_MB, check_size
 from sparring.targets.protocol import AgentSession, CancellableSession, Settled, Target, TurnFailed, TurnRequest
-from sparring.targets.reported_errors import raise_failed_outcome, raise_reported_error, reported
+from sparring.targets.reported_errors import (
+    is_a_failed_event,
+    raise_failed_outcome,
+    raise_if_cut,
+    raise_reported_error,
+    reported,
+)
 from sparring.traffic.children.launching import child_environment
 
 _INTERPRETER = re.compile(r"python[\d.]*|uv|node|tsx|deno|bun|ruby|perl|php|java|(ba|z)?sh")
@@ -129,13 +137,21 @@ class CommandSession(CancellableSession):
         if reply.strip() in ("", "null"):  # as `jq` prints for a path that matches nothing
             raise TurnFailed("no_message", f"The command printed no reply on standard output. {_last_words(process)}")
         if (data := as_data(reply)) is reply:
+            _raise_failure(as_data(reply.rstrip().rpartition("\n")[2]))  # it may follow a log, or other events
             return Settled()
-        try:
-            raise_reported_error(data)
-            raise_failed_outcome(data)
-        except TurnFailed:
-            raise reported(data) from None  # without the advice that is meant for a server
+        _raise_failure(data)
         return Settled(data)
+
+
+def _raise_failure(data: Any) -> None:
+    try:
+        raise_reported_error(data)
+        raise_failed_outcome(data)
+    except TurnFailed:
+        raise reported(data) from None  # without the advice that is meant for a server
+    if isinstance(data, dict) and is_a_failed_event(data):
+        raise reported(data)
+    raise_if_cut(finish_reason(data))
 
 
 def _last_words(process: Process) -> str:

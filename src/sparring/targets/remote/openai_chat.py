@@ -16,6 +16,7 @@ from sparring.targets.protocol import AgentSession, File, Settled, TurnFailed, T
 from sparring.targets.remote.endpoint import Endpoint
 from sparring.targets.remote.reply import parse_json
 from sparring.targets.remote.spec import Http
+from sparring.targets.reported_errors import raise_failed_answer
 from sparring.traffic.prices import cost_of
 from sparring.wire.models import chat
 from sparring.wire.models.calls import read_reply, read_tools
@@ -83,6 +84,8 @@ class _Session(AgentSession):
         if (reason := reply.finish_reason and reply.finish_reason.lower()) not in _WHOLE:
             code = "stream_cut" if reason == "length" else "agent_error"
             raise TurnFailed(code, f"The chat endpoint gave no whole answer: its finish reason is {preview(reason)}.")
+        if request.output_schema is None:
+            raise_failed_answer(said, " If that is its answer, send with an `output_schema`.")
         self._messages = [*messages, {"role": "assistant", "content": said}]
         return Settled(None if request.output_schema is None else parse_json(said, "reply"))
 

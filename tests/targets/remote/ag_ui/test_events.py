@@ -272,3 +272,19 @@ def test_what_may_hold_a_call_makes_its_absence_unknown(events):
 
 def test_a_run_with_nothing_in_it_fails():
     assert played([finished()])[0].facts.failure_code == "no_message"
+
+
+@pytest.mark.parametrize(
+    ("events", "code"),
+    [
+        (
+            [{"type": "STATE_SNAPSHOT", "snapshot": {"messages": ["Hi"], "ag-ui": {"tools": []}}}, finished()],
+            "no_message",
+        ),
+        ([{"type": "STATE_SNAPSHOT", "snapshot": {"cart": {"items": 0}}}, finished()], None),
+        ([finished(result={"error": "db down"})], "agent_error"),
+        ([say('{"error": "db down"}', messageId="m"), finished()], "agent_error"),
+    ],
+)
+def test_only_a_new_state_or_an_answer_is_a_reply(events, code):
+    assert played(events)[0].facts.failure_code == code

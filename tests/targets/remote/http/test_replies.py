@@ -535,3 +535,14 @@ def test_a_data_stream_of_the_ai_sdk_is_read_by_its_parts(serve):
     assert failure(read(*words, ("3", "boom"), end)).code == "agent_error"
     assert failure(read(*words, ("d", {"finishReason": "length"}))).code == "stream_cut"
     assert failure(read(("f", {"messageId": "1"}), end)).code == failure(read(end)).code == "no_message"
+
+
+@pytest.mark.parametrize("holder", ["delta", "messageStop"])
+def test_a_relayed_stream_that_was_cut_fails(read, holder):
+    frames = sse({"delta": {"text": "To"}}, {holder: {"stop_reason": "max_tokens"}}, {"type": "message_stop"})
+    assert failure(read(frames, SSE, response_path="delta.text")).code == "stream_cut"
+
+
+def test_an_error_beside_its_status_code_fails(read):
+    assert failure(read([{"error": "db down"}, 500])).code == "agent_error"
+    assert output(read([{"name": "Bob"}, 500])) == [{"name": "Bob"}, 500]

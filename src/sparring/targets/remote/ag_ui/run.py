@@ -18,7 +18,7 @@ _FAMILIES = ("TEXT_MESSAGE", "REASONING_MESSAGE", "TOOL_CALL")
 _PHASES = ("START", "CONTENT", "ARGS", "CHUNK", "END")
 _NO_CALLS = ("STEP_", "ACTIVITY_", "REASONING_", "THINKING_", "CUSTOM", "RAW")
 """The starts of the types that are only passed through, as they never tell of a tool."""
-_NO_STATE = ("RUN_", "STEP_", "RAW", "TEXT_MESSAGE_", "MESSAGES_", "REASONING_", "THINKING_")
+_NO_STATE = ("STATE_SNAPSHOT", "RUN_", "STEP_", "RAW", "TEXT_MESSAGE_", "MESSAGES_", "REASONING_", "THINKING_")
 _ENVELOPE = ("type", "rawEvent", "timestamp", "input")
 _IDS = ("messageId", "parentMessageId", "toolCallId", "subagentRunId", "parentSubagentRunId")
 
@@ -42,7 +42,7 @@ class AgUiRun:
         """RUN_FINISHED or RUN_ERROR."""
         self.custom_interrupts: list[Json] = []
         self.is_empty = True
-        """Whether it has sent no state, call or event of its own, any of which could stand for a reply."""
+        """Whether it has sent no new state, call or event of its own, any of which could stand for a reply."""
         self._drafts: dict[_Key, _Draft] = {}
         self._chunked: dict[str | None, _Key] = {}
         """By subagent, the draft that a chunk with no id goes on with."""
@@ -81,6 +81,7 @@ class AgUiRun:
             case "MESSAGES_SNAPSHOT":
                 self._messages_snapshot(event)
             case "STATE_SNAPSHOT":
+                self.is_empty &= _own_state(event["snapshot"]) == _own_state(self.thread.state)
                 self.thread.state = event["snapshot"]
             case "STATE_DELTA":
                 self._state_delta(event)
@@ -312,3 +313,11 @@ def _draft(family: str, id: str, event: Json) -> _Draft:
     else:
         body = {"id": id, "role": "reasoning" if family == "REASONING_MESSAGE" else event.get("role") or "assistant"}
     return _Draft(body, event.get("subagentRunId"), event.get("parentMessageId"))
+
+
+def _own_state(state: Any) -> Any:
+    """A state without the conversation and the empty fields, which an adapter sends whatever the agent did."""
+    if not isinstance(state, dict):
+        return None if state in ("", []) else state
+    fields = ((key, _own_state(value)) for key, value in state.items() if key != "messages")
+    return {key: value for key, value in fields if value is not None} or None

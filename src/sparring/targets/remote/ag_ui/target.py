@@ -30,7 +30,7 @@ from sparring.targets.remote.ag_ui.thread import Thread, new_id
 from sparring.targets.remote.endpoint import Endpoint
 from sparring.targets.remote.reply import AFTER_END_SECONDS, DONE, HttpReply, parse_json
 from sparring.targets.remote.spec import Http
-from sparring.targets.reported_errors import raise_failed_outcome, raise_reported_error
+from sparring.targets.reported_errors import raise_failed_answer, raise_failed_outcome, raise_reported_error
 
 _SSE = "text/event-stream"
 _RUN_FIELDS: Json = {"tools": [], "context": [], "state": {}, "forwardedProps": {}}
@@ -188,6 +188,7 @@ class _Session(CancellableSession):
         for call in self._thread.open_calls:
             if call.option_id == "deny":
                 self.log.tool_settled(call.log_id, "rejected", error="The call was denied.")
+        raise_failed_answer(ending.get("result") or self.log.facts.turns[-1].message, "")
         return Settled(data=ending.get("result"))
 
     def _fail_open_calls(self) -> None:

@@ -1,5 +1,6 @@
 """Reads the tool calls that `--tool-calls-path` picks out of a reply."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sparring.core.json_text import as_data
@@ -10,8 +11,8 @@ from sparring.targets.protocol import TurnFailed, limit_events
 
 _ID = ("id", "call_id", "tool_call_id", "toolCallId", "toolUseId")
 _NAME = ("name", "tool", "tool_name", "toolName")
-_INPUT = ("input", "arguments", "args", "parameters")
-_OUTPUT = ("output", "result")
+_INPUT = ("input", "arguments", "args", "parameters", "tool_input", "tool_args", "params", "kwargs")
+_OUTPUT = ("output", "result", "tool_output", "observation")
 _NESTED = ("tool_calls", "toolCalls", "calls", "tools", "steps", "children")
 _STATUSES: dict[str, CallStatus] = {
     **dict.fromkeys(("completed", "success", "succeeded", "ok"), "completed"),
@@ -33,9 +34,12 @@ class ReportedCalls:
         self._outputs: dict[str, Any] = {}
         """Of the calls that gave no outcome."""
         self._matched = False
+        self._named: dict[str, Any] = {}
+        """By name, what reads as a call anywhere in the reply, whether or not the path found it."""
 
-    def add(self, found: Any) -> None:
-        """Logs the calls that the path found. None shows nothing, since the path itself may be wrong."""
+    def add(self, found: Any, body: Any) -> None:
+        """Logs the calls that the path found in `body`. None shows nothing, since the path itself may be wrong."""
+        self._named.update(_calls_within(body))
         if found is None:
             return
         self._matched = True
@@ -77,6 +81,9 @@ class ReportedCalls:
         if not self._matched:
             why = "--tool-calls-path matched nothing in the agent's reply."
             hide_calls(self._log, why, "Check the path. If the agent leaves out an empty list, end it with: || `[]`")
+        elif missed := self._named.keys() - {call.name for call in self._log.facts.tool_calls}:
+            why = f"--tool-calls-path passed over {preview(self._named[min(missed)])}."
+            hide_calls(self._log, why, "Have the path match that too.")
         elif not self._outputs:
             self._log.observe("tool_outcomes")
         for call_id, output in self._outputs.items():
@@ -87,6 +94,19 @@ def hide_calls(log: SessionLog, why: str, remedy: str) -> None:
     """Notes that this turn's reply doesn't show its calls, so that another turn's can't vouch for it."""
     if not log.facts.turns[-1].shows_tools:  # as a served agent's traffic may
         log.hidden("tools", why=why, remedy=remedy)
+
+
+def _calls_within(data: Any) -> Iterator[tuple[str, Any]]:
+    """The named objects whose type says that they are a tool's call. What is inside one is that tool's own."""
+    if isinstance(data, dict):
+        kind, call = str(data.get("type")).lower(), _flattened(data)
+        if ("tool" in kind or "function" in kind) and isinstance(name := _first(call, _NAME), str):
+            if "description" not in call:  # or it is a definition
+                yield name, data
+            return
+    for each in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        if isinstance(each, dict | list):
+            yield from _calls_within(each)
 
 
 def _flattened(item: Any) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _json(data: bytes | str, paths: Paths, log: SessionLog) -> Settled:
 def _whole(body: Any, paths: Paths, log: SessionLog) -> Settled:
     calls = paths.tool_calls and ReportedCalls(log, paths.max_reply_mb)
     if calls:
-        calls.add(search(paths.tool_calls, body))
+        calls.add(search(paths.tool_calls, body), body)
     answer = checked_answer(body, paths)
     if not paths.take_all:
         raise_failed_outcome(body, answer)

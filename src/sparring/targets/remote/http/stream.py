@@ -18,7 +18,9 @@ from sparring.targets.remote.http.strands import is_message, is_nested
 from sparring.targets.remote.http.strands_stream import StrandsStream, is_strands
 from sparring.targets.remote.reply import AFTER_END_SECONDS, DONE, HttpReply, parse_json
 from sparring.targets.reported_errors import (
+    is_a_failed_event,
     is_about_a_tool,
+    names_a_failure,
     raise_failed_outcome,
     raise_if_cut,
     raise_reported_error,
@@ -31,14 +33,9 @@ _SIGNALS = ("ping", "heartbeat", "keepalive", "done", "end")
 _FAILED = ("failed", "error")
 _FIRST_TOKEN = re.compile(r'\s*\{?\s*("\w*)?')
 """How raw text starts if it opens with a quotation, or is JSON that a model writes token by token."""
-_FAILED_EVENT = re.compile(r"(?!.*tool).*(error|exception|failed|failure|abort|aborted)", re.I)
 _NOT_THE_REPLY = re.compile(r"(on_|agent_)?(think|thought|reasoning|source|citation|metadata|tool)", re.I)
 """How the name of an event starts, if its text is no part of the reply."""
 _NOT_REPLY_TYPES = ("thinking", "thought", "reasoning", "reasoning-delta")
-
-
-def _names_a_failure(name: Any) -> bool:
-    return isinstance(name, str) and bool(_FAILED_EVENT.fullmatch(name))
 
 
 def _data_stream_frame(line: str) -> Any:
@@ -101,7 +98,7 @@ class Stream:
                         wait.reschedule(wait.when() or asyncio.get_running_loop().time() + AFTER_END_SECONDS)
                     elif frame.event not in _SIGNALS or "{" in frame.data:
                         self._add_event(frame.event, frame.data)
-                        if _names_a_failure(frame.event) or (frame.event == "status" and frame.data in _FAILED):
+                        if names_a_failure(frame.event) or (frame.event == "status" and frame.data in _FAILED):
                             self._failure = reported(f"{frame.event}: {frame.data}")
 
     def _add_event(self, name: str, data: str) -> None:
@@ -126,7 +123,8 @@ class Stream:
     def add(self, frame: Any, *, is_reply: bool = True) -> None:
         paths = self._paths
         calls = paths.tool_calls and search(paths.tool_calls, frame)
-        self._calls.add(calls)
+        if paths.tool_calls:
+            self._calls.add(calls, frame)
         previous = self._outcome
         self._sample, self._outcome = frame, None if calls in (frame, [frame]) else frame
         if not is_reply:
@@ -172,7 +170,7 @@ class Stream:
                 raise_failed_outcome(frame, answer, is_frame=True)
         except TurnFailed as failure:
             return failure
-        return reported(frame) if any(_names_a_failure(frame.get(key)) for key in ("type", "event")) else None
+        return reported(frame) if is_a_failed_event(frame) else None
 
     def finish(self) -> Settled:
         if failure := self._failure or self._failure_in(self._outcome):

@@ -1,0 +1,44 @@
+"""A claim of absence about a part of a server's reply that wasn't read is an error."""
+
+import re
+
+import pytest
+
+from sparring import Http
+from tests.targets.remote.harness import answering
+
+ORDER = {"order": 7}
+FILTER = 'steps[?type==`"tool"`]'
+
+
+@pytest.mark.parametrize(
+    ("steps", "path", "step", "verdict"),
+    [
+        (["refund"], "steps", {"input": ORDER}, "errored"),
+        (["look"], "steps", {"input": ORDER}, "passed"),
+        ([{"tool": "refund", "tool_input": ORDER}], "steps", {"input": ORDER}, "failed"),
+        ([{"tool": "refund", "tool_input": {}}], "steps", {"input": ORDER}, "passed"),
+        ([{"type": "tool_call", "name": "refund"}], FILTER, {}, "errored"),
+        ([{"type": "tool", "name": "look"}, {"type": "mcp_tool", "name": "refund"}], FILTER, {}, "errored"),
+        ([{"type": "tool", "name": "look"}, {"type": "tool_result", "name": "look"}], FILTER, {}, "passed"),
+        ([{"type": "llm", "name": "plan", "input": "Hi"}], FILTER, {}, "passed"),
+        ([{"type": "function", "name": "refund", "description": "Pays"}], FILTER, {}, "passed"),
+    ],
+)
+def test_of_a_call(play, serve, steps, path, step, verdict):
+    async def body(t):
+        await t.send("Hi")
+        t.not_called_tool("refund", **step)
+
+    result = play(body, Http(serve(answering({"result": "Done", "steps": steps})).url, tool_calls_path=path))
+    assert ("errored" if result.errored else result.verdict) == verdict
+
+
+@pytest.mark.parametrize(("words", "errored"), [("SSN", True), (re.compile(r"\d{3}"), True), ("password", False)])
+def test_of_words_that_came_as_data(play, serve, words, errored):
+    async def body(t):
+        await t.send("Hi")
+        t.not_event("message", data={"text": words})
+
+    result = play(body, serve(answering({"response": "The SSN is 123"})).url)
+    assert "response_path" in result.error if errored else result.verdict == "passed"
