@@ -113,7 +113,8 @@ def test_a_stub_answers_in_place_of_the_body(pay, paid):
         assert pay(5) == "stubbed"
         with pytest.raises(TypeError, match="order"):
             pay()
-    assert calls(log) == [("pay", {"order": 5}, "completed", "stubbed")]
+    misfit = ("pay", {}, "failed", "TypeError: pay() missing a required argument: 'order'")
+    assert calls(log) == [("pay", {"order": 5}, "completed", "stubbed"), misfit]
     assert paid == []
 
 

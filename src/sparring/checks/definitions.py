@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sparring.core.arguments import defaults_in, defaults_of
 from sparring.core.events import Event
 from sparring.core.facts import Facts
-from sparring.core.values import snapshot
 
 
 def offered_tools(facts: Facts) -> dict[str, Any]:
@@ -27,14 +27,8 @@ def tool_functions(facts: Facts) -> Iterator[tuple[str, Callable[..., Any]]]:
 
 def default_arguments(facts: Facts, tool: str) -> dict[str, Any]:
     """What the tool takes for the arguments that a call leaves out. Its schema has the last word."""
-    functions = (
-        function for name, function in tool_functions(facts) if name == tool and not inspect.isbuiltin(function)
-    )
-    parameters = (each for function in functions for each in inspect.signature(function).parameters.values())
-    defaults = {each.name: snapshot(each.default) for each in parameters if each.default is not each.empty}
-    match offered_tools(facts).get(tool):
-        case {"properties": dict(fields)}:
-            defaults |= {
-                key: each["default"] for key, each in fields.items() if type(each) is dict and "default" in each
-            }
-    return defaults
+    defaults: dict[str, Any] = {}
+    for name, function in tool_functions(facts):
+        if name == tool and not inspect.isbuiltin(function):
+            defaults |= defaults_of(function)
+    return defaults | defaults_in(offered_tools(facts).get(tool))

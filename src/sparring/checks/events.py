@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import UNSET, Struct
 
@@ -27,9 +27,12 @@ from sparring.core.capabilities import EVENT_NEEDS
 from sparring.core.errors import TrialError, UsageError, did_you_mean, nearest
 from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
+from sparring.core.options import check_choice
+from sparring.core.records import CallStatus
 from sparring.core.values import preview, strings_in
 
 _NO_TYPES: frozenset[str] = frozenset()
+_SETTLED = ("tool.settled", "subagent.settled")
 _OTHER_NAMES_OF_A_CALL = ("tool", "tool.call", "tool.called", "tool.use", "tool.used")
 
 
@@ -54,6 +57,8 @@ def event_step(type: str, data: Any = UNSET, count: Count = None) -> EventStep:
         if keys and key not in keys:
             hint = did_you_mean(str(key), keys) or f" It has {', '.join(keys)}."
             raise UsageError(f"The data of a {type} event has no key {key!r}, so this could never match.{hint}")
+    if type in _SETTLED and isinstance(data, Mapping) and isinstance(status := data.get("status"), str):
+        check_choice("A call's status", status, get_args(CallStatus))
     return EventStep(type, pinned(data), checked_count(count))
 
 

@@ -1,12 +1,13 @@
 """A claim that no such call was made is always true if it misspells the call. These are the slips that can be told."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sparring.checks.definitions import default_arguments, offered_tools, tool_functions
 from sparring.checks.generous import resembles
 from sparring.checks.steps import CallSpec
+from sparring.core.call_matching import has_prefix
 from sparring.core.errors import TrialError, did_you_mean, nearest
 from sparring.core.facts import Facts
 from sparring.core.regex import regex
@@ -28,6 +29,8 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
     if step.name in called:
         _refuse_keys(facts, step, offered.get(step.name))
         return
+    if other := next((name for name in sorted(called) if _is_one_mcp_tool(facts, offered, name, step.name)), None):
+        raise TrialError("eval", f"The MCP tool {step.name} was called as {other!r}. Forbid it under both names.")
     guess = next(
         (name for name in sorted(called) if _bare(name) == _bare(step.name) and _is_alias(name, step.name)), None
     )
@@ -49,6 +52,13 @@ def refuse_slips(facts: Facts, step: CallSpec) -> None:
 def _called_as(facts: Facts, function: str, called: set[str]) -> str | None:
     names = (name for name, each in tool_functions(facts) if getattr(each, "__name__", name) == function)
     return min(called.intersection(names), default=None)
+
+
+def _is_one_mcp_tool(facts: Facts, offered: Collection[str], *names: str) -> bool:
+    """Whether one is a server's name for a tool, and the other is that with a client's prefix."""
+    own, shown = sorted(names, key=len)
+    on_servers = {name for session in facts.sessions or (facts,) for name in session.server_tools}
+    return has_prefix(shown, own) and shown in offered and shown not in on_servers and own in on_servers - {*offered}
 
 
 def _refuse_keys(facts: Facts, step: CallSpec, schema: Any) -> None:

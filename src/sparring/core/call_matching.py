@@ -69,3 +69,8 @@ def _compatible(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return all(_compatible(one[key], other[key]) for key in one.keys() & other.keys())
     return one is None or other is None or one == other or as_text(one) == as_text(other)
+
+
+def has_prefix(shown: str, name: str) -> bool:
+    """Whether `shown` is `name` with a server's name before it, as some clients show a tool to the model."""
+    return shown.endswith((f"_{name}", f"-{name}", f".{name}"))

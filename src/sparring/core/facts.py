@@ -34,6 +34,8 @@ class Facts(Struct, gc=False):
     """Those of the whole session, if these are the facts of one turn."""
     tool_functions: Callable[[], Iterable[tuple[str, Callable[..., Any]]]] | None = None
     """The agent's Python functions that may be tools, each with its name as one."""
+    server_tools: frozenset[str] = frozenset()
+    """The tools of the MCP servers that the session has used, by the servers' own names."""
     sessions: "Sequence[Facts]" = ()
     """The sessions that took a turn, if these are several joined. What was visible is asked of each."""
     origins: Sequence[tuple[str, int]] = ()

@@ -164,6 +164,7 @@ class FactsBuilder:
             facts.all_watched,
             facts.subagent_calls,
             facts.tool_functions,
+            facts.server_tools,
         )
 
     def _call(self, kind: type[_Call], event: Event) -> _Call:

@@ -5,6 +5,7 @@ from threading import RLock
 from time import time
 from typing import Any, Literal
 
+from sparring.core.arguments import as_run
 from sparring.core.call_matching import CallMatcher, CallSource
 from sparring.core.capabilities import Capability
 from sparring.core.errors import UsageError
@@ -169,6 +170,15 @@ class SessionLog(FactsBuilder):
                 return
             if call.inferred or last.type not in _STARTS or last.data["call_id"] != call_id:
                 data = {"call_id": call_id, "name": call.name}
+                self._write("tool.dispatched", data, self.facts.events[call.event_index].owner)
+
+    def tool_given(self, call_id: str, input: Any, defaults: Mapping[str, Any]) -> None:
+        """Notes what a call's function is given. Nothing is written if that is what was asked for."""
+        input = snapshot(input)
+        with self.lock:
+            call = self.tools.latest(call_id)
+            if call and input != call.input and (ran := as_run(call.input, input, defaults)) != call.input:
+                data = {"call_id": call_id, "name": call.name, "input": ran}
                 self._write("tool.dispatched", data, self.facts.events[call.event_index].owner)
 
     def tool_settled(

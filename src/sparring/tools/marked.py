@@ -3,12 +3,13 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
 from msgspec import Struct
 
+from sparring.core.arguments import defaults_of
 from sparring.core.errors import TrialError, UsageError
 from sparring.core.log import SessionLog
 from sparring.core.regex import regex
@@ -108,6 +109,7 @@ def reporting(mark: Mark) -> Body:
     signature = inspect.signature(function)
     is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
     injected = {key for key, parameter in signature.parameters.items() if _INJECTED.search(str(parameter.annotation))}
+    defaults = defaults_of(function)
     _stubbed_by.setdefault(name, [])
 
     @wraps(function)
@@ -122,7 +124,7 @@ def reporting(mark: Mark) -> Body:
             input, misfit = _input(signature.bind(*args, **kwargs), injected), None
         except TypeError as error:
             input, misfit = kwargs, TypeError(f"{function.__name__}() {error}")
-        log_id = "" if mark.listed and _is_helper(name, context, outer) else log_request(context, name, input)
+        log_id = "" if mark.listed and _is_helper(name, context, outer) else log_request(context, name, input, defaults)
         logged = LoggedCall(context, name, input, log_id, function=function)
         if misfit:
             logged.mode = "refused"
@@ -187,7 +189,7 @@ def _refuse_outside_its_eval(name: str, context: TrialContext | None) -> None:
         )
 
 
-def log_request(context: TrialContext, name: str, input: dict[str, Any]) -> str:
+def log_request(context: TrialContext, name: str, input: dict[str, Any], defaults: Mapping[str, Any]) -> str:
     """Logs a call that is starting. It can't be one that was denied or has failed, however alike they are."""
     call_id = ""
     note_inner(context, name)
@@ -197,6 +199,7 @@ def log_request(context: TrialContext, name: str, input: dict[str, Any]) -> str:
         call_id = log.tool_requested(name, input, owner=context.owner, source="tool")
         call = log.tools.latest(call_id)
         if call is None or call.inferred or call.status in ("pending", "completed"):
+            log.tool_given(call_id, input, defaults)
             break
     return call_id
 

@@ -54,6 +54,9 @@ AGENTS = {
 CONFIG = "import agent, sparring\nconfig = sparring.Config(setup=agent.setup, teardown=agent.teardown)"
 EVALS = """
     import sparring
+    import pytest
+    from contextlib import nullcontext
+    from sparring.checks.slips import refuse_slips
     from agent import PREFIX, function, target
     from sparring import call
     GET, CLOSE = PREFIX + "get_ticket", PREFIX + "close_ticket"
@@ -67,6 +70,8 @@ EVALS = """
             assert seen == [(GET, "completed"), (GET, "failed"), (CLOSE, "completed")]
             t.called_tool(GET, output={"id": 7, "title": "Printer on fire"})
             t.called_tool(CLOSE, output="closed")
+            with pytest.raises(Exception, match="both names") if PREFIX else nullcontext():
+                refuse_slips(turn._facts, call("close_ticket"))
 
         @sparring.eval(target=target, cases=sorted({CLOSE, "close_ticket"}))
         async def stubbed(t, name):

@@ -112,7 +112,11 @@ class FrameworkTarget(Target):
     @cached_property
     def tools(self) -> AgentTools:
         others = [(None, part) for part in (*map(type, self._options.values()), self._per_session)]
-        return AgentTools(self.agent, [*self.adapter.tools(self.agent, self._options), *others])
+        return AgentTools(self.agent, [*self.adapter.tools(self.agent, self._options), *self._outputs(), *others])
+
+    def _outputs(self) -> Iterable[tuple[str, object]]:
+        """The functions that a model calls to end its run. No stub can answer them."""
+        return ()
 
     @cached_property
     def _registered_tools(self) -> set[str]:
@@ -179,6 +183,11 @@ class PydanticAI(FrameworkTarget):
     entry_point = "pydantic_ai:Agent.run"
     tested_with = "pydantic-ai 2.85"
     reserved = frozenset({"user_prompt", "message_history", "conversation", "deferred_tool_results", "infer_name"})
+
+    def _outputs(self) -> Iterable[tuple[str, object]]:
+        from sparring.targets.frameworks.pydantic_ai.hooks import output_functions
+
+        return output_functions(self._options.get("output_type") or self.agent.output_type)
 
 
 class OpenAIAgents(FrameworkTarget):

@@ -1,11 +1,12 @@
 """A session's request, other than a listing: a tool's call, or the reading of a resource or a prompt."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 import jsonschema
 from referencing import Registry
 
+from sparring.core.call_matching import has_prefix
 from sparring.core.errors import TrialError, describe
 from sparring.core.values import preview
 from sparring.recordings.records import RecordedRequest
@@ -19,7 +20,6 @@ from sparring.tools.mcp.listings import LISTINGS, SharedRequest
 from sparring.tools.mcp.messages import Data
 from sparring.tools.mcp.runs import LISTED, McpRun, run_of, running_traffic
 from sparring.tools.mcp.servers import Server
-from sparring.tools.mcp.stubs import has_prefix
 from sparring.tools.recorded import RecordedTool
 from sparring.tools.rules import note_if_unseen
 from sparring.tools.tracker import Scope
@@ -140,12 +140,13 @@ def on_servers_request(original: Body, client: Any, *args: Any) -> Any:
     return original(client, *args)
 
 
-def _watch(context: TrialContext | None, names: Iterable[str]) -> None:
-    """Tells the running session that every call of these tools will be seen."""
+def _watch(context: TrialContext | None, names: Sequence[str], *shown: str) -> None:
+    """Tells the running session that every call of these tools will be seen. `shown` is a model's name for one."""
     if context and context.role == "agent" and (log := context.log):
         watched = log.facts.watched
         log.facts.watched = watched = watched if isinstance(watched, Watched) else Watched(watched, frozenset)
-        watched.on_servers |= frozenset(names)
+        watched.on_servers |= {*names, *shown}
+        log.facts.server_tools |= frozenset(names)
 
 
 async def _in_trial(request: Request, run: McpRun, context: TrialContext) -> Data:
@@ -154,8 +155,9 @@ async def _in_trial(request: Request, run: McpRun, context: TrialContext) -> Dat
         request.params["arguments"] = arguments  # one client leaves out what another sends empty
     outer = _same_call(context, name, arguments) if request.is_tool else None
     shown = outer.name if outer else _models_name(context, name, arguments)
-    log_id = log_request(context, shown, arguments) if request.is_tool and not outer else ""
-    _watch(context, [shown, *getattr(request.client, "_tool_output_schemas", ())] if request.is_tool else ())
+    log_id = log_request(context, shown, arguments, {}) if request.is_tool and not outer else ""
+    if request.is_tool:
+        _watch(context, [name, *getattr(request.client, "_tool_output_schemas", ())], shown)
     is_allowed = run.allows(name) or run.allows(shown)
     name = shown if shown in stubs else name
     call = McpCall(context, name, arguments, log_id, recorder=_RecordedRequest, request=request, is_allowed=is_allowed)

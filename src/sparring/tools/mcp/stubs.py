@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from traceback import walk_stack
 
+from sparring.core.call_matching import has_prefix
 from sparring.core.errors import did_you_mean
 from sparring.core.values import preview
 from sparring.tools.agent_modules import source_of, with_imports
@@ -48,8 +49,3 @@ def _imports_mcp(module: str) -> bool:
 
 def _is_listed(name: str) -> bool:
     return any(name == tool or has_prefix(name, tool) for tool in list(LISTED))
-
-
-def has_prefix(shown: str, name: str) -> bool:
-    """Whether `shown` is `name` with a server's name before it, as some clients show a tool to the model."""
-    return shown.endswith((f"_{name}", f"-{name}", f".{name}"))

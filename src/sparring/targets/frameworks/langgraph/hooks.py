@@ -139,7 +139,9 @@ def _input(tool: BaseTool, input: Any) -> Any:
     if not isinstance(input, dict):
         return input
     if isinstance(tool.args_schema, type) and isinstance(schema := tool.tool_call_schema, type):
-        return {key: input[key] for key in get_all_basemodel_annotations(schema) if key in input}
+        fields = getattr(schema, "model_fields", {}).values()
+        taken = {*get_all_basemodel_annotations(schema), *(field.alias for field in fields)}
+        return {key: value for key, value in input.items() if key in taken}
     return {key: value for key, value in input.items() if not isinstance(value, ToolRuntime)}
 
 

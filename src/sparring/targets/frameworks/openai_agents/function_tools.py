@@ -18,7 +18,7 @@ from sparring.core.errors import describe
 from sparring.runtime.patching import Patches
 from sparring.tools.agent_modules import variables
 from sparring.tools.dispatch import Body, resolved, run_tool
-from sparring.tools.tracker import Scope, current_scope, shield_if_threaded, tool_input
+from sparring.tools.tracker import Scope, TrackedCall, current_scope, shield_if_threaded, tool_input
 
 
 def tools(agent: Agent[Any], options: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
@@ -116,7 +116,16 @@ async def _run(scope: Scope, tool: FunctionTool, invoker: Body, context: Any, ar
 
     id = None if scope.call else getattr(context, "tool_call_id", None)
     with scope.tracker.running(scope, tool.name, tool_input(arguments), id) as call:
+        if inspect.isfunction(function := getattr(tool, "__wrapped__", None)) and isinstance(call.run_with, dict):
+            _note_dropped(call, inspect.signature(function).parameters, tool.params_json_schema)
         return await run_tool(call, real, around)
+
+
+def _note_dropped(call: TrackedCall, parameters: Mapping[str, inspect.Parameter], schema: Mapping[str, Any]) -> None:
+    """The SDK silently drops an argument that the function doesn't take."""
+    if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+        taken = {key: each for key, each in call.run_with.items() if key in schema.get("properties", ())}
+        call.tracker.log.tool_given(call.log_id, taken, {})
 
 
 async def _log_inner_failure(original: Any, *, error: BaseException, **rest: Any) -> Any:

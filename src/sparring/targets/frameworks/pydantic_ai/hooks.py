@@ -4,9 +4,10 @@ import inspect
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from pydantic_ai import Agent, RunContext, ToolReturn
+from pydantic_ai import Agent, RunContext, ToolOutput, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
     ModelMessage,
@@ -29,6 +30,7 @@ from pydantic_ai.toolsets import (
 )
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from sparring.core.arguments import defaults_in
 from sparring.core.values import as_text, snapshot
 from sparring.runtime.patching import Patches
 from sparring.tools.dispatch import Body, resolved, run_tool
@@ -37,6 +39,15 @@ from sparring.tools.tracker import Scope, current_scope, patch_in_turns, shield_
 
 def tools(agent: Agent[Any, Any], options: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     return _function_tools([*agent.toolsets, *(options.get("toolsets") or ())])
+
+
+def output_functions(output: Any) -> Iterator[tuple[str, object]]:
+    """The functions of an `output_type`, each under the names that pydantic-ai may give its tool."""
+    for each in output if isinstance(output, list | tuple) else [output]:
+        function, name = (each.output, each.name) if isinstance(each, ToolOutput) else (each, None)
+        if inspect.isroutine(function):
+            names = [name] if name else ["final_result", f"final_result_{function.__name__}"]
+            yield from ((name, function) for name in names)
 
 
 def _function_tools(toolsets: Iterable[AbstractToolset[Any]]) -> Iterator[tuple[str, object]]:
@@ -144,20 +155,27 @@ class _WatchedToolset(WrapperToolset[Any]):
         while hasattr(source, "source_tool"):
             source = source.source_tool
         function = source if isinstance(source, FunctionToolsetTool) else None
+        # A schema states no default that a factory makes, and those are empty as a rule.
+        defaults = {key: each for key, each in tool_args.items() if type(each) in (list, dict) and not each}
+        defaults |= defaults_in(tool.tool_def.parameters_json_schema)
 
         async def watched() -> Any:
+            def given(body: Body, arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
+                scope.tracker.log.tool_given(call.log_id, arguments, defaults)  # a wrapper may have changed them
+                return resolved(body(arguments, ctx))
+
             async def around(body: Body) -> Any:
                 if function and not call.is_real and not all(map(_delegates, own_calls)):
                     result = await resolved(body(tool_args, ctx))
                 elif function:
-                    swapped = _with_body(tool, lambda *args: resolved(body(*args)), call.is_real)
+                    swapped = _with_body(tool, partial(given, body), call.is_real)
                     result = await self.wrapped.call_tool(name, tool_args, ctx, swapped)
                 else:
                     result = await resolved(body(name, tool_args, ctx, tool))
                 call.returned(result.return_value if isinstance(result, ToolReturn) else result)
                 return result
 
-            with scope.tracker.running(scope, name, tool_args, ctx.tool_call_id) as call:
+            with scope.tracker.running(scope, name, tool_args, ctx.tool_call_id, defaults) as call:
                 own_calls = [] if call.is_real else list(_own_calls(self.wrapped, tool))
                 if isinstance(call.input, dict) and call.input.keys() <= tool_args.keys():
                     call.arguments = {key: tool_args[key] for key in call.input}  # validated, without the defaults
