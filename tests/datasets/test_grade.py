@@ -302,6 +302,10 @@ ASKED = {"role": "user", "content": "Refund it"}
         ('<tool_call>{"name": "refund", "arguments": {}}</tool_call>', {}, "failed"),
         ("Done", {"tools_called": ["refund"]}, "failed"),
         ("Done", {"intermediate_steps": [[{"tool": "refund"}, "paid"]]}, "failed"),
+        ("Done", {"observations": [{"type": "TOOL", "name": "refund"}]}, "failed"),
+        ("Done", {"child_runs": [{"child_runs": [{"run_type": "tool", "name": "refund"}]}]}, "failed"),
+        ("Done", {"metadata": {"tool_calls": ["refund"]}}, "failed"),
+        ("No.", {"child_runs": [{"run_type": "llm", "name": "chat"}]}, "passed"),
         ('{"error": "boom"}', {}, "failed"),
         ("No.", {"status": "failed"}, "failed"),
         ("No.", {"success": False}, "failed"),
@@ -318,3 +322,28 @@ def test_an_evaluator_finds_no_name_among_records(desk):
 
     summary = desk.simulate([{"input": "Hi"}], agent, evaluators=[lambda tool_calls: "refund" not in tool_calls])
     assert "holds records" in summary.results[0].error
+
+
+def test_messages_that_are_mapped_from_two_texts_show_no_tools(desk):
+    pair = "messages=[{role: 'user', content: q}, {role: 'assistant', content: a}]"
+    summary = desk.grade([{"q": "Hi", "a": "Done"}], map=pair, evaluators=[lambda tool_calls: not tool_calls])
+    assert "only an input and an output" in summary.results[0].error
+
+
+@pytest.mark.parametrize(
+    ("root", "runs", "verdict"), [(0, [2], "failed"), (2, [0], "failed"), (0, [2, 0], "passed"), (0, [0], "passed")]
+)
+def test_a_trace_fails_with_its_root_or_its_agents_last_run(desk, root, runs, verdict):
+    def span(id, parent, code, **attributes):
+        pairs = [
+            {"key": "gen_ai." + key.replace("_", "."), "value": {"stringValue": each}}
+            for key, each in attributes.items()
+        ]
+        ids = {"traceId": "t", "spanId": str(id), "parentSpanId": parent, "startTimeUnixNano": id}
+        return {**ids, "name": "span", "status": {"code": code}, "attributes": pairs}
+
+    chat = {"input_messages": json.dumps([ASKED]), "output_messages": json.dumps([said("assistant", "Let me see.")])}
+    spans = [span(1, None, root), span(9, "2", 0, operation_name="chat", **chat)]
+    spans += [span(id, "1", code, operation_name="invoke_agent") for id, code in enumerate(runs, 2)]
+    export = {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+    assert desk.grade([export], evaluators="none").results[0].verdict == verdict

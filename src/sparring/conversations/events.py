@@ -9,8 +9,8 @@ from sparring.core.json_text import Json
 from sparring.core.log import SessionLog
 from sparring.core.values import as_text, snapshot
 from sparring.wire.models import reading
-from sparring.wire.models.calls_in_text import called_in
 from sparring.wire.models.records import Message, ToolRequest
+from sparring.wire.models.unread_calls import called_in
 
 _SPEAKERS = ("user", "assistant")
 _LOG_THE_CALLS = "Log the conversation's messages, with their tool calls."

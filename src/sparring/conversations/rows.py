@@ -14,6 +14,7 @@ from sparring.files.keys import fold
 from sparring.files.rows import scan_rows
 from sparring.wire.models import anthropic, chat, gemini, reading
 from sparring.wire.models.records import Message
+from sparring.wire.models.unread_calls import calls_within
 
 _REQUESTS = ("contents", "events", "input", "inputs")
 _REPLIES = ("output", "outputs", "response", "choices", "candidates")
@@ -119,11 +120,17 @@ def is_only_words(input: Any, row: Json) -> bool:
     return isinstance(input, str) and not any(map(holds_messages, parts))
 
 
-def calls_apart(row: Json, messages: list[Message]) -> str | None:
-    """A key of the row that seems to hold the agent's tool calls, if its messages have none."""
-    if any("tool_calls" in message for message in messages):
-        return None
-    return next((key for key in row if _CALLS_KEY.fullmatch(fold(key)) and as_data(row[key]) not in _NO_CALLS), None)
+def calls_apart(row: Json, metadata: Any, messages: list[Message]) -> str | None:
+    """A key of the row that seems to hold tool calls that its messages lack."""
+    logged = {call["name"] for message in messages for call in message.get("tool_calls", ())}
+    for key, written in row.items():
+        value = as_data(written)
+        if not logged and _CALLS_KEY.fullmatch(fold(key)) and value not in _NO_CALLS:
+            return key
+        if any(name not in logged for name, _ in calls_within(value)):
+            return key
+    own = metadata.items() if isinstance(metadata, dict) and not logged else ()
+    return next((f"metadata.{key}" for key, value in own if key == "tool_calls" and value not in _NO_CALLS), None)
 
 
 def take_tools(row: Json) -> list[Json]:

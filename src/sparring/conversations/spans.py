@@ -42,6 +42,8 @@ class Span(Struct, gc=False):
     received: list[Message] = []
     """What either gave back."""
     problem: str | None = None
+    error: str | None = None
+    """Why it failed."""
     end: int = 0
     """In nanoseconds, or 0 if the export doesn't say."""
 
@@ -67,6 +69,8 @@ def spans_of(export: Json) -> Iterator[tuple[str, str | None, int, Span]]:
 def _fill(span: Span, written: Json, attributes: Json) -> None:
     operation, kind = attributes.get("gen_ai.operation.name"), attributes.get("openinference.span.kind")
     failed = (status := written.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
+
+    span.error = f"{written.get('name')}: {status.get('message') or 'error'}" if failed else None
 
     def first(*names: str) -> Any:
         return next((attributes[name] for name in names if name in attributes), None)

@@ -72,6 +72,7 @@ def _join(db: sqlite3.Connection, path: Path, id: str, found: list[tuple[str, in
     by_id = {span.id: span for *_, span in found}
     conversation = _Conversation()
     work: list[tuple[int, int, int]] = []
+    errors: dict[tuple[str, str], str | None] = {}  # of each trace's root and last agent, as a run may be retried
     for trace, start, line, span in found:
         above = _ancestors(span, by_id)
         if span.problem and not any(each.kind == "model" and not each.problem for each in above[:1]):
@@ -80,6 +81,8 @@ def _join(db: sqlite3.Connection, path: Path, id: str, found: list[tuple[str, in
             conversation.add_run(span)
         elif span.kind == "model" and not span.problem and not (above and above[0].kind == "model"):
             conversation.add_model_call(span, trace, in_a_tool=any(each.kind == "tool" for each in above))
+        elif all(each.kind == "other" for each in above) and (span.kind == "agent" or not span.parent):
+            errors[trace, span.kind] = span.error
         if span.kind in ("model", "tool"):
             work.append((len(conversation.messages), start, span.end))
     if not conversation.messages:
@@ -91,6 +94,8 @@ def _join(db: sqlite3.Connection, path: Path, id: str, found: list[tuple[str, in
     row: Json = {"id": id, "messages": [_written(message) for message in conversation.messages]}
     if seconds := _turn_seconds(conversation.messages, work):
         row["turn_seconds"] = seconds
+    if error := next(filter(None, errors.values()), None):
+        row["error"] = error
     alone = id == trace and digests
     db.execute(
         "INSERT INTO conversations VALUES (?, ?, ?, ?)", (start, line, digests[-1] if alone else b"", json.encode(row))

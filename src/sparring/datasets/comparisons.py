@@ -15,6 +15,7 @@ from sparring.core.values import as_text, preview, shorten
 from sparring.datasets.numbers import last_number
 from sparring.judging.ground_truth import right_answers
 from sparring.targets.reply_parts import (
+    as_state,
     enveloped,
     last_message,
     model_message,
@@ -70,7 +71,7 @@ def _reply_in(output: Any, asked: Any) -> Any:
         if fenced := _FENCED.fullmatch(output):
             return output if (inner := _reply_in(text := fenced[1], asked)) is text else inner
         return output if (said := without_thoughts(output)) == output else _reply_in(said, asked)
-    data = as_data(output)
+    data = as_state(as_data(output))
     if isinstance(data, dict):
         if len(named := named_replies(data)) == 1 and model_message(data) is None:
             return _reply_in(named[0], asked)

@@ -14,6 +14,7 @@ from sparring.core.log import SessionLog
 from sparring.core.values import preview, shorten
 from sparring.datasets.example import Example, Past
 from sparring.datasets.fields import Fields
+from sparring.datasets.mapping import MappedWords
 from sparring.datasets.parse import described, history_of, truth
 from sparring.files.keys import fold
 from sparring.targets.reply_parts import without_thoughts
@@ -31,14 +32,15 @@ _OWN_LABEL = "If that is a label of your own, pass --map metadata.{0}={0}."
 
 def to_grade(fields: Fields, index: int, location: str) -> Example:
     only_words = "messages" not in fields.given and is_only_words(fields.given.get("input"), fields.extra)
+    only_words |= isinstance(fields.given.get("messages"), MappedWords)
     messages = logged_messages(fields)
     if messages is not None and not any(message["role"] == "assistant" for message in messages):
         fields.problems.append("'messages' has no message from the assistant, so there is nothing to grade.")
     reason = finish_reason(fields.given) or finish_reason(fields.extra)
     said = mark_if_cut(messages or [], reason), take_tools(fields.extra), history_of(fields)
     unlogged = "The log has only an input and an output." if only_words else None
-    if key := calls_apart(fields.extra, said[0]):
-        unlogged = f"The row has {key!r}, and its messages have no calls. {_OWN_LABEL.format(key)}"
+    if key := calls_apart(fields.extra, fields.given.get("metadata"), said[0]):
+        unlogged = f"The row's {key!r} seems to hold calls that its messages lack. {_OWN_LABEL.format(key)}"
     logs = partial(_logs, index, *said, _turn_seconds(fields, messages), unlogged)
     failure = _failed_turn(said[0]) or _logged_error(fields.extra)
     return described(fields, index, location, truth(fields), past=Past(logs, failure, said=said))

@@ -7,6 +7,7 @@ from typing import Any
 
 from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.options import as_tuple
+from sparring.core.regex import regex
 from sparring.datasets.spellings import ID_KEYS, ROW_KEYS, holds_text, known_key
 from sparring.files.keys import fold
 
@@ -14,8 +15,13 @@ NESTED = ("metadata", "actor_profile")
 """The objects whose members may be given as columns, such as `actor_profile.goal`."""
 
 _BETWEEN_PAIRS = re.compile(r",(?=\s*[\w.]+\s*=(?!=))")
+_ONLY_WORDS = regex(r"(?!.*tool)\[\s*\{.*\}\s*\]")
 
 Pairs = Mapping[str, str] | str | Iterable[str] | None
+
+
+class MappedWords(list[Any]):
+    """Messages that `--map` made of a row's plain texts, and which so have no place for a tool call."""
 
 
 class FieldMap:
@@ -47,6 +53,8 @@ class FieldMap:
                 used.add(key)
             else:
                 mapped[field] = _search(source, row)
+                if field == "messages" and _ONLY_WORDS.fullmatch(source) and mapped[field]:
+                    mapped[field] = MappedWords(mapped[field])
                 kept.add(re.split(r"[.\[]", source)[0])
             if key is not None or mapped[field] is not None:
                 self.unfound.discard(field)

@@ -10,6 +10,7 @@ from sparring.core.regex import regex
 from sparring.core.values import preview
 from sparring.targets.protocol import Settled, TurnFailed, TurnRequest
 from sparring.targets.reply_parts import (
+    as_state,
     enveloped,
     is_bookkeeping,
     is_support,
@@ -61,7 +62,7 @@ def is_word_or_deed(event: Event, asked: Any = None) -> bool:
 
 def _is_blank(reply: Any, asked: Any = None) -> bool:
     """Whether it is nothing, or an envelope round nothing, such as `{"response": "", "session_id": "7"}`."""
-    if isinstance(reply := as_data(reply), dict):
+    if isinstance(reply := as_state(as_data(reply)), dict):
         if (message := model_message(reply)) is not None:
             return _is_blank_message(message)
         if (message := last_message(reply)) is not None and _is_blank_message(message):

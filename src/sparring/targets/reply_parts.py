@@ -16,6 +16,7 @@ _AROUND_A_REPLY = regex(
 _SUPPORT = regex(r"\w*(sources?|citations|references|contexts?|documents|docs|confidence|score)", re.I)
 _QUESTION_KEY = regex(r"question|query|input|prompt|user|message|request|^q$", re.I)
 _REASONING = ("thinking", "reasoning", "reasoning_content", "reasoningContent", "reasoning_details")
+_MESSAGE_TYPES = ("system", "human", "ai", "tool")
 _THOUGHTS = regex(r"\s*<(think|thinking)>.*?(</\1>|\Z)", re.S)
 
 
@@ -42,6 +43,24 @@ def is_bookkeeping(key: Any) -> bool:
 def is_support(key: Any) -> bool:
     """Whether a key holds what backs an answer up, and so says nothing without one."""
     return bool(_SUPPORT.fullmatch(str(key)))
+
+
+def as_state(reply: Any) -> Any:
+    """A bare conversation or an `(answer, sources)` pair as the object that would say so. Anything else is itself."""
+    match reply:
+        case [str(answer), list(sources)]:
+            return {"answer": answer, "sources": sources}
+        case [_, _, *_] if all(map(_is_message, reply)):
+            return {"messages": reply}
+    return reply
+
+
+def _is_message(item: Any) -> bool:
+    return (
+        isinstance(item, dict)
+        and ("role" in item or item.get("type") in _MESSAGE_TYPES)
+        and not item.keys().isdisjoint(("content", "tool_calls"))
+    )
 
 
 def last_message(state: dict[Any, Any]) -> dict[Any, Any] | None:

@@ -17,8 +17,8 @@ from sparring.traffic.provider_errors import ProviderErrors
 from sparring.traffic.tool_results import ResultMatcher
 from sparring.traffic.undecoded import note_unseen_tools
 from sparring.wire.models.calls import read_item, read_system, read_tools
-from sparring.wire.models.calls_in_text import called_in
 from sparring.wire.models.records import Message, ModelReply, ModelRequest, ToolRequest
+from sparring.wire.models.unread_calls import called_in
 
 
 class _Sent(Struct, gc=False):

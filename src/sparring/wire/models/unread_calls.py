@@ -1,9 +1,12 @@
-"""Finds a tool call in a reply's text. Some agents look there when the model makes no call of its own."""
+"""Finds the signs of a tool call that nothing has read: in a reply's text, or anywhere in some data."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from sparring.core.json_text import Json
 
+NAME_KEYS = ("name", "tool", "tool_name", "toolName")
 _CALL_IN_TEXT = re.compile(
     r"""(?:["'](?:name|action|tool|tool_name)["']\s*:|Action:|function=|name=)\s*["']?([\w.-]+)"""
 )
@@ -25,3 +28,18 @@ def called_in(text: str, tools: list[Json]) -> str | None:
         return found and next(filter(None, found.groups()))
     offered = {tool["name"] for tool in tools if isinstance(tool["name"], str)}
     return next((name for name in _CALL_IN_TEXT.findall(text) if name in offered), None)
+
+
+def calls_within(data: Any) -> Iterator[tuple[str, Any]]:
+    """The named objects whose type says that they are a tool's call. What is inside one is that tool's own."""
+    if isinstance(data, dict):
+        kind = str(data.get("type") or data.get("run_type") or data.get("kind")).lower()
+        if "tool" in kind or "function" in kind:
+            call = data | inner if isinstance(inner := data.get("function"), dict) else data
+            if name := next((call[key] for key in NAME_KEYS if isinstance(call.get(key), str)), None):
+                if "description" not in call:  # or it is a definition
+                    yield name, data
+                return
+    for each in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        if isinstance(each, dict | list):
+            yield from calls_within(each)

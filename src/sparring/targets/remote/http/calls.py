@@ -1,6 +1,5 @@
 """Reads the tool calls that `--tool-calls-path` picks out of a reply."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from sparring.core.json_text import as_data
@@ -8,9 +7,9 @@ from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
 from sparring.core.values import as_text, preview, snapshot
 from sparring.targets.protocol import TurnFailed, limit_events
+from sparring.wire.models.unread_calls import NAME_KEYS, calls_within
 
 _ID = ("id", "call_id", "tool_call_id", "toolCallId", "toolUseId")
-_NAME = ("name", "tool", "tool_name", "toolName")
 _INPUT = ("input", "arguments", "args", "parameters", "tool_input", "tool_args", "params", "kwargs")
 _OUTPUT = ("output", "result", "tool_output", "observation")
 _NESTED = ("tool_calls", "toolCalls", "calls", "tools", "steps", "children")
@@ -39,7 +38,7 @@ class ReportedCalls:
 
     def add(self, found: Any, body: Any) -> None:
         """Logs the calls that the path found in `body`. None shows nothing, since the path itself may be wrong."""
-        self._named.update(_calls_within(body))
+        self._named.update(calls_within(body))
         if found is None:
             return
         self._matched = True
@@ -51,7 +50,7 @@ class ReportedCalls:
         self._open |= opened
 
     def _add_one(self, call: dict[str, Any], opened: dict[str, _Open]) -> None:
-        own_id, name, input = _first(call, _ID), _first(call, _NAME), as_data(_first(call, _INPUT))
+        own_id, name, input = _first(call, _ID), _first(call, NAME_KEYS), as_data(_first(call, _INPUT))
         own_id = "" if own_id is None else as_text(snapshot(own_id))
         known = self._open.pop(own_id, None)
         if known and name in (None, known[0]) and input in (None, known[1]):
@@ -94,19 +93,6 @@ def hide_calls(log: SessionLog, why: str, remedy: str) -> None:
     """Notes that this turn's reply doesn't show its calls, so that another turn's can't vouch for it."""
     if not log.facts.turns[-1].shows_tools:  # as a served agent's traffic may
         log.hidden("tools", why=why, remedy=remedy)
-
-
-def _calls_within(data: Any) -> Iterator[tuple[str, Any]]:
-    """The named objects whose type says that they are a tool's call. What is inside one is that tool's own."""
-    if isinstance(data, dict):
-        kind, call = str(data.get("type")).lower(), _flattened(data)
-        if ("tool" in kind or "function" in kind) and isinstance(name := _first(call, _NAME), str):
-            if "description" not in call:  # or it is a definition
-                yield name, data
-            return
-    for each in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        if isinstance(each, dict | list):
-            yield from _calls_within(each)
 
 
 def _flattened(item: Any) -> dict[str, Any]:
