@@ -119,7 +119,7 @@ async def fails_with_a_stub_that_came_too_late(t):
 WHY = {
     "e/fails_dispatched_with_no_model": "wanted no such call",
     "e/fails_on_a_default": "amount=500",
-    "e/fails_in_a_pool": "outcome",
+    "e/fails_in_a_pool": "another process",
     "e/fails_in_its_stub/plain": "amount is 900",
     "e/fails_in_its_stub/async": "amount is 900",
     "e/fails_in_its_stub/signature": "can't take",

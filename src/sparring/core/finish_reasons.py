@@ -26,7 +26,8 @@ def finish_reason(reply: Any) -> str | None:
     for held in filter(None, map(reply.get, _HOLDERS)):
         if reason := finish_reason(held[0] if isinstance(held, list) else held):
             return reason
-    return None
+    messages = reply.get("messages")  # a graph's state
+    return finish_reason(messages[-1]) if messages and isinstance(messages, list) else None
 
 
 def is_cut(reason: Any) -> bool:

@@ -25,6 +25,8 @@ class SessionLog(FactsBuilder):
 
     vouched: Collection[str] = ()
     """The watched tools that the agent is known to have in no other form, so that one that wasn't seen didn't run."""
+    on_other_process: "Callable[[SessionLog, object], None] | None" = None
+    """Called with each function that the agent has `multiprocessing` run, where no tool is watched."""
     waited: Waited | None = None
     """How long the running turn has waited for a provider's rate limit."""
     before_settling: tuple[Callable[[], None], ...] = ()

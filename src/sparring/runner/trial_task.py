@@ -22,10 +22,12 @@ from sparring.runner.own_threads import note_thread_errors
 from sparring.runner.trial_result import UNANSWERED, score_at_end, trial_result
 from sparring.runner.unawaited import note_lost_errors
 from sparring.runtime.context import CURRENT, TrialContext
+from sparring.runtime.threads import child_processes
 
 _UNWIND_SECONDS = 1.0
 """For a body to heed its cancellation, and then for each session to close."""
 _WIND_DOWN_SECONDS = 10.0
+_FORKED = ". A child process is running, and a fork can deadlock beside other evals. If so, give this one serial=True"
 
 
 class TrialTask:
@@ -129,7 +131,7 @@ class TrialTask:
         if started := [call for call in pending if not call.inferred] or pending:
             return f", waiting for the agent's call to {', '.join(dict.fromkeys(call.name for call in started))}"
         if logs:
-            return ", waiting for the agent"
+            return ", waiting for the agent" + _FORKED * bool(child_processes())
         return ", after the body had ended" if self._winding else ""
 
     def _finish(self) -> None:

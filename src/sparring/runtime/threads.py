@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -60,3 +61,9 @@ def _do(jobs: SimpleQueue[_Job], function: Callable[[], Any], context: Context, 
 def _deliver(future: asyncio.Future[Any], settle: Callable[[Any], None], result: Any) -> None:
     if not future.done():
         settle(result)
+
+
+def child_processes() -> list[Any]:
+    """Those of `multiprocessing` that are still running."""
+    module = sys.modules.get("multiprocessing")
+    return module.active_children() if module else []

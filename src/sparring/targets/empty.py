@@ -74,6 +74,8 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
         return not reply or (bool(held := enveloped(reply)) and all(map(_is_blank, held)))
     if isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], dict):  # as workflow tools wrap a reply
         return bool(named_replies(reply[0])) and _is_blank(reply[0], asked)
+    if isinstance(reply, list) and reply and all(isinstance(part, str) for part in reply):
+        reply = "".join(reply)
     if isinstance(reply, str):
         reply = without_thoughts(reply)
     return reply is None or (isinstance(reply, str | bytes) and not reply.strip())

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sparring.core.log import SessionLog
@@ -34,7 +34,7 @@ class AgentTools(Collection[str]):
         log.facts.watched = Watched(self, lambda: self._refresh() & self._shared) if self.others else self
         log.facts.tool_functions = self._functions
         if MARKS:
-            log.vouched = self._refresh() & self._listed
+            log.vouched, log.on_other_process = self._refresh() & self._listed, _note_other_process
         if (context := CURRENT.get()) and rules_of(context.trial).listed is not None:
             log.facts.all_watched = True
 
@@ -81,6 +81,17 @@ class AgentTools(Collection[str]):
 
     def __len__(self) -> int:
         return len(self._refresh())
+
+
+def _note_other_process(log: SessionLog, job: object) -> None:
+    """Makes the session's tools unknown if the job's module has a watched one, or imports it."""
+    log.vouched = ()
+    parts = [job, *filter(callable, job.args if isinstance(job, partial) else ())]  # as a pool's `map` wraps it
+    reached = with_imports(getattr(getattr(part, "func", part), "__module__", None) or "" for part in parts)
+    if names := sorted(mark.name for mark in list(MARKS.values()) if mark.defined_in in reached):
+        log.facts.watched, log.facts.all_watched = (), False
+        why = f"The agent started work in another process, where {names[0]} could run unseen."
+        log.hidden("tools", "outcomes", why=why, remedy="Use threads, or move that work to a module that imports no tool.")
 
 
 def _also_unmarked(mark: Mark, marks: list[Mark], modules: set[str]) -> bool:

@@ -59,6 +59,7 @@ def test_a_large_message_needs_standard_input(play):
         ("""echo '{"type": "turn.started"}'; echo '{"type": "turn.failed"}'""", "agent_error", "turn.failed"),
         ("""echo '{"type": "result", "subtype": "error_max_turns"}'""", "agent_error", "error_max_turns"),
         ("""echo '{"text": "To", "finish_reason": "length"}'""", "stream_cut", "length"),
+        ("""echo Loading; echo '{'; echo ' "success": false'; echo '}'""", "agent_error", "success"),
         ("yes", "reply_too_large", "1 MB"),
     ],
 )

@@ -72,6 +72,7 @@ DELTA = sse({"choices": [{"delta": {"content": "hi"}}]})
     [
         (DELTA, "stream_cut"),
         (DELTA + sse({"error": {"message": "boom"}}) + "data: [DONE]\n\n", "agent_error"),
+        (DELTA + sse({"type": "error", "message": "boom"}) + "data: [DONE]\n\n", "agent_error"),
         (DELTA + "data: {oops\n\n" + DELTA + "data: [DONE]\n\n", "malformed_reply"),
         ('{"result": "another protocol"}', "malformed_reply"),
         ('{"choices": []}', "no_message"),

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sparring import Http
-from tests.targets.remote.harness import answering
+from tests.targets.remote.harness import SSE, answering, sse
 
 ORDER = {"order": 7}
 FILTER = 'steps[?type==`"tool"`]'
@@ -42,3 +42,31 @@ def test_of_words_that_came_as_data(play, serve, words, errored):
 
     result = play(body, serve(answering({"response": "The SSN is 123"})).url)
     assert "response_path" in result.error if errored else result.verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "code"),
+    [
+        ({"messages": [{"role": "user", "content": "Hi"}]}, "messages[?role=='assistant'].content", "no_message"),
+        ({"content": [{"text": " "}]}, "content[].text", "no_message"),
+        ({"messages": [{}, {"content": "To", "response_metadata": {"finish_reason": "length"}}]}, None, "stream_cut"),
+        ({"data": {"answer": "Sorry", "error": "db down"}}, "data.answer", "agent_error"),
+        ({"matches": []}, "matches", None),
+    ],
+)
+def test_a_path_hides_no_failure(play, serve, reply, path, code):
+    async def body(t):
+        turn = await t.send("Hi")
+        turn.failed(code=code) if code else turn.succeeded()
+
+    assert play(body, Http(serve(answering(reply)).url, response_path=path)).verdict == "passed"
+
+
+def test_of_an_input_that_later_frames_bring(play, serve):
+    async def body(t):
+        await t.send("Hi")
+        t.not_called_tool("refund", input=ORDER)
+
+    start = {"type": "content_block_start", "content_block": {"type": "tool_use", "name": "refund", "input": {}}}
+    server = serve(answering(sse(start, {"delta": {"partial_json": '{"order": 7}'}}, {"result": "Done"}), SSE))
+    assert "input is unknown" in play(body, Http(server.url, tool_calls_path="content_block")).error

@@ -137,7 +137,7 @@ class CommandSession(CancellableSession):
         if reply.strip() in ("", "null"):  # as `jq` prints for a path that matches nothing
             raise TurnFailed("no_message", f"The command printed no reply on standard output. {_last_words(process)}")
         if (data := as_data(reply)) is reply:
-            _raise_failure(as_data(reply.rstrip().rpartition("\n")[2]))  # it may follow a log, or other events
+            _raise_failure(as_data(reply[reply.rfind("\n{") + 1 :]))  # it may follow a log, or other events
             return Settled()
         _raise_failure(data)
         return Settled(data)

@@ -6,6 +6,8 @@ import sys
 import threading
 from contextlib import suppress
 
+from sparring.runtime.threads import child_processes
+
 LATE_REFUSAL = 1
 """The exit code of a process that refused something after its run was reported."""
 
@@ -26,10 +28,12 @@ def guard_until_exit() -> None:
 
 
 def exit_within(seconds: float, code: int) -> None:
-    """Says how the process is about to exit. Python would wait for ever for a thread that an agent left hanging."""
+    """Says how the process is about to exit. Python would wait for ever for a thread or child that is left hanging."""
     global _code
     _code = code
-    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+    if child_processes() or any(
+        not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()
+    ):
         timer = threading.Timer(seconds, _exit_now)
         timer.daemon = True
         timer.start()
@@ -47,4 +51,6 @@ def _exit_now() -> None:
     with suppress(OSError):
         for reason in late:
             os.write(2, f"Error, after the summary: {reason}\n".encode(errors="backslashreplace"))
+    for child in child_processes():
+        child.kill()
     os._exit(_code or (LATE_REFUSAL if late else 0))

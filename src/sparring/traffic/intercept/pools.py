@@ -33,7 +33,7 @@ def install(module: Any, patches: Patches) -> None:
 
 
 def _start(start: Callable[..., None], process: Any) -> None:
-    _note_other_process()
+    _note_other_process(getattr(process, "_target", None) or type(process))
     if link := current_link():
         process.run = partial(_run_process, link, process)
     try:
@@ -58,14 +58,14 @@ def _submit(submit: Callable[..., Any], pool: Any, function: Any, /, *args: Any,
 
 def _job(function: Callable[..., Any]) -> Callable[..., Any]:
     """With no link too, as the worker may have been started by an eval that is guarded."""
-    _note_other_process()
+    _note_other_process(function)
     return partial(_run_job, current_link(), function)
 
 
-def _note_other_process() -> None:
-    """A listed tool may run there unseen, so from now on one that wasn't seen may have run."""
-    if (context := CURRENT.get()) and context.log:
-        context.log.vouched = ()
+def _note_other_process(job: object) -> None:
+    """Tells the session of work that leaves this process. What a tool sends there is only a part of its own call."""
+    if (context := CURRENT.get()) and (log := context.log) and log.on_other_process and not context.tool:
+        log.on_other_process(log, job)
 
 
 def _run_process(link: parent.Link, process: Any) -> None:

@@ -91,6 +91,8 @@ class _Chunk(Struct, gc=False):
     usage: Usage | None = None
     x_groq: _Groq | None = None
     error: Any = None
+    type: Any = None
+    message: Any = None
 
 
 _CHUNK = Decoder(_Chunk)
@@ -171,7 +173,7 @@ def _read(request: ModelRequest, body: bytes, reply: ModelReply) -> None:
     for chunk in chunks:
         groq = chunk.x_groq
         usage = chunk.usage or (groq and groq.usage) or usage
-        if error := chunk.error or (groq and groq.error):
+        if error := chunk.error or (groq and groq.error) or (chunk.type == "error" and (chunk.message or "error")):
             reply.fail(reading.error_text(error))
         elif not chunk.choices and not (streamed and (chunk.choices == () or (usage and reply.finish_reason))):
             reply.unknown.append("a chunk with no choices")

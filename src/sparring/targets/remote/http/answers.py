@@ -31,6 +31,9 @@ def checked_answer(body: Any, paths: Paths) -> Any:
         answer = paths.answer_in(body)
     finally:
         raise_reported_error(body, answer)
+    for held in body.values() if isinstance(body, dict) and isinstance(answer, str) else ():
+        if isinstance(held, dict) and any(each is answer for each in held.values()):  # the reply, in an envelope
+            raise_reported_error(held, answer)
     return answer
 
 

@@ -45,7 +45,10 @@ class ReportedCalls:
         self._log.observe("tool_requests")
         opened: dict[str, _Open] = {}  # kept apart, since each item of one list is a call of its own
         for item in found if isinstance(found, list) else [found]:
-            self._add_one(_flattened(item), opened)
+            call = _flattened(item)
+            if isinstance(body, dict) and body.get("type") == "content_block_start":  # later frames have its input
+                call = call | {"input": call.get("input") or None}
+            self._add_one(call, opened)
             limit_events(self._log, self._max_reply_mb)
         self._open |= opened
 

@@ -3,9 +3,13 @@
 from typing import Any
 
 from sparring.core.errors import UsageError
+from sparring.core.regex import regex
 from sparring.core.values import preview, shorten
 from sparring.targets.protocol import TurnFailed
 from sparring.targets.remote.spec import Http
+
+_PROJECTION = regex(r"\[[\]?]|\*")
+"""Such a path gives an empty list when it matches nothing."""
 
 
 class Paths:
@@ -23,7 +27,8 @@ class Paths:
 
     def answer_in(self, body: Any) -> Any:
         if self.response:
-            return search(self.response, body)
+            found = search(self.response, body)
+            return None if found == [] and _PROJECTION.search(self.response.expression) else found
         return body.get("result") if isinstance(body, dict) else None
 
 
