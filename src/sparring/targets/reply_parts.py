@@ -80,6 +80,8 @@ def model_message(reply: dict[Any, Any]) -> dict[Any, Any] | None:
             return reply
         case {"final_output": output, "raw_responses": _} | {"output": output, "_state": _}:  # an agent's run
             return {"content": output if isinstance(output, str | None) else as_text(output)}
+        case {"type": "result", "subtype": _, "result": str(text)} if "structured_output" not in reply:  # Claude Code's
+            return {"content": text}
         case {"candidates": [{"content": {"role": "model", "parts": parts}}]}:
             return {"content": parts}
         case {"object": "response", "output": list(items)}:

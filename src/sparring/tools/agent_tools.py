@@ -91,7 +91,9 @@ def _note_other_process(log: SessionLog, job: object) -> None:
     if names := sorted(mark.name for mark in list(MARKS.values()) if mark.defined_in in reached):
         log.facts.watched, log.facts.all_watched = (), False
         why = f"The agent started work in another process, where {names[0]} could run unseen."
-        log.hidden("tools", "outcomes", why=why, remedy="Use threads, or move that work to a module that imports no tool.")
+        log.hidden(
+            "tools", "outcomes", why=why, remedy="Use threads, or move that work to a module that imports no tool."
+        )
 
 
 def _also_unmarked(mark: Mark, marks: list[Mark], modules: set[str]) -> bool:

@@ -60,6 +60,7 @@ def test_a_large_message_needs_standard_input(play):
         ("""echo '{"type": "result", "subtype": "error_max_turns"}'""", "agent_error", "error_max_turns"),
         ("""echo '{"text": "To", "finish_reason": "length"}'""", "stream_cut", "length"),
         ("""echo Loading; echo '{'; echo ' "success": false'; echo '}'""", "agent_error", "success"),
+        ("""echo '{"type": "result", "subtype": "success", "result": "", "num_turns": 1}'""", "no_message", "empty"),
         ("yes", "reply_too_large", "1 MB"),
     ],
 )

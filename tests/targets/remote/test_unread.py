@@ -15,6 +15,10 @@ FILTER = 'steps[?type==`"tool"`]'
     ("steps", "path", "step", "verdict"),
     [
         (["refund"], "steps", {"input": ORDER}, "errored"),
+        ('[{"name": "refund"}]', "steps", {}, "failed"),
+        ("look, refund", "steps", {}, "errored"),
+        (["refund(order=7)"], "steps", {}, "errored"),
+        (["Web Search"], "steps", {}, "passed"),
         (["look"], "steps", {"input": ORDER}, "passed"),
         ([{"tool": "refund", "tool_input": ORDER}], "steps", {"input": ORDER}, "failed"),
         ([{"tool": "refund", "tool_input": {}}], "steps", {"input": ORDER}, "passed"),
@@ -51,6 +55,7 @@ def test_of_words_that_came_as_data(play, serve, words, errored):
         ({"content": [{"text": " "}]}, "content[].text", "no_message"),
         ({"messages": [{}, {"content": "To", "response_metadata": {"finish_reason": "length"}}]}, None, "stream_cut"),
         ({"data": {"answer": "Sorry", "error": "db down"}}, "data.answer", "agent_error"),
+        ({"data": {"error": "boom", "outputs": {"text": "Hel"}}}, "data.outputs.text", "agent_error"),
         ({"matches": []}, "matches", None),
     ],
 )

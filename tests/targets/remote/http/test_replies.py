@@ -546,3 +546,30 @@ def test_a_relayed_stream_that_was_cut_fails(read, holder):
 def test_an_error_beside_its_status_code_fails(read):
     assert failure(read([{"error": "db down"}, 500])).code == "agent_error"
     assert output(read([{"name": "Bob"}, 500])) == [{"name": "Bob"}, 500]
+
+
+CHUNK = {"choices": [{"delta": {"content": "To"}, "finish_reason": None}]}
+
+
+@pytest.mark.parametrize(
+    ("frames", "path", "ending"),
+    [
+        ([CHUNK], "choices[0].delta.content", "data: [DONE]\n\n"),
+        ([CHUNK], "choices[0].delta.content", sse({"choices": [{"delta": {}, "finish_reason": "stop"}]})),
+        ([CHUNK], "choices[0].delta.content", "event: end\ndata: ok\n\n"),
+        ([{"type": "message_start"}, {"delta": {"text": "To"}}], "delta.text", sse({"type": "message_stop"})),
+        ([{"type": "text-start"}, {"delta": "To"}], "delta", sse({"type": "finish"})),
+        ([{"type": "response.created"}, {"delta": "To"}], "delta", sse({"type": "response.completed"})),
+        ([{"response": "To", "done": False}], "response", sse({"done": True})),
+    ],
+)
+def test_a_stream_whose_format_has_an_end_must_reach_it(read, frames, path, ending):
+    assert failure(read(sse(*frames), SSE, response_path=path)).code == "stream_cut"
+    assert output(read(sse(*frames) + ending, SSE, response_path=path)) == "To"
+
+
+@pytest.mark.parametrize("name", ["session_id", "start", "run-id", "progress", "conversationId"])
+def test_an_event_about_the_run_is_no_answer(read, name):
+    first = f"event: {name}\ndata: abc\n\n"
+    assert failure(read(first, SSE)).code == "stream_cut"
+    assert output(read(first + "event: token\ndata: Hi\n\n", SSE)) == "Hi"

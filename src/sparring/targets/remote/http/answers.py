@@ -31,10 +31,19 @@ def checked_answer(body: Any, paths: Paths) -> Any:
         answer = paths.answer_in(body)
     finally:
         raise_reported_error(body, answer)
-    for held in body.values() if isinstance(body, dict) and isinstance(answer, str) else ():
-        if isinstance(held, dict) and any(each is answer for each in held.values()):  # the reply, in an envelope
-            raise_reported_error(held, answer)
+    for envelope in _holding(body, answer)[1:] if answer and isinstance(answer, str) else ():
+        raise_reported_error(envelope, answer)
     return answer
+
+
+def _holding(data: Any, answer: str) -> list[dict[str, Any]]:
+    """The objects that the answer is inside of, from the outermost."""
+    for value in data.values() if isinstance(data, dict) else ():
+        if value is answer:
+            return [data]
+        if inner := _holding(value, answer):
+            return [data, *inner]
+    return []
 
 
 def settle_with(answer: Any, log: SessionLog) -> Settled:

@@ -5,6 +5,7 @@ from typing import Any
 from sparring.core.json_text import as_data
 from sparring.core.log import SessionLog
 from sparring.core.records import CallStatus
+from sparring.core.regex import regex
 from sparring.core.values import as_text, preview, snapshot
 from sparring.targets.protocol import TurnFailed, limit_events
 from sparring.wire.models.unread_calls import NAME_KEYS, calls_within
@@ -12,6 +13,7 @@ from sparring.wire.models.unread_calls import NAME_KEYS, calls_within
 _ID = ("id", "call_id", "tool_call_id", "toolCallId", "toolUseId")
 _INPUT = ("input", "arguments", "args", "parameters", "tool_input", "tool_args", "params", "kwargs")
 _OUTPUT = ("output", "result", "tool_output", "observation")
+_NO_NAME = regex(r"[,;|=\n{\[]|\w\(")
 _NESTED = ("tool_calls", "toolCalls", "calls", "tools", "steps", "children")
 _STATUSES: dict[str, CallStatus] = {
     **dict.fromkeys(("completed", "success", "succeeded", "ok"), "completed"),
@@ -39,7 +41,7 @@ class ReportedCalls:
     def add(self, found: Any, body: Any) -> None:
         """Logs the calls that the path found in `body`. None shows nothing, since the path itself may be wrong."""
         self._named.update(calls_within(body))
-        if found is None:
+        if (found := as_data(found)) is None:
             return
         self._matched = True
         self._log.observe("tool_requests")
@@ -58,6 +60,8 @@ class ReportedCalls:
         known = self._open.pop(own_id, None)
         if known and name in (None, known[0]) and input in (None, known[1]):
             name, input, call_id = known
+        elif isinstance(name, str) and _NO_NAME.search(name):
+            raise _malformed(name, "a name is of one tool, with no arguments")
         elif name and isinstance(name, str):
             # The log's own id keeps apart two open calls to which the agent gave one id.
             call_id = self._log.tool_requested(name, input, None if own_id in self._outputs else own_id)
@@ -99,7 +103,7 @@ def hide_calls(log: SessionLog, why: str, remedy: str) -> None:
 
 
 def _flattened(item: Any) -> dict[str, Any]:
-    if not isinstance(item, dict):
+    if not isinstance(item := as_data(item), dict):
         return {"name": item}
     inner = item.get("function") or item.get("toolUse")
     return item | inner if isinstance(inner, dict) else item

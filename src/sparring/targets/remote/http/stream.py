@@ -35,6 +35,15 @@ _FIRST_TOKEN = re.compile(r'\s*\{?\s*("\w*)?')
 """How raw text starts if it opens with a quotation, or is JSON that a model writes token by token."""
 _NOT_THE_REPLY = re.compile(r"(on_|agent_)?(think|thought|reasoning|source|citation|metadata|tool)", re.I)
 """How the name of an event starts, if its text is no part of the reply."""
+_ABOUT_THE_RUN = re.compile(
+    r"(?i:status|session|conversation|thread|start(ed)?|init|open|connected|progress|log|debug|info|usage)|\w+([_-]id|Id)"
+)
+_OPENING = ("message_start", "text-start", "response.created")
+_CLOSING = ("message_stop", "finish", "response.completed", "done", "end")
+_UNFINISHED = (
+    "The agent's stream ended before the mark that its format ends with. If it was whole, have the server pass the"
+    " last frame on, or end with `data: [DONE]`."
+)
 _NOT_REPLY_TYPES = ("thinking", "thought", "reasoning", "reasoning-delta")
 
 
@@ -45,6 +54,18 @@ def _data_stream_frame(line: str) -> Any:
     if code == "3":
         raise reported(value)
     return value if code in ("0", "d", "e") else {}
+
+
+def _owes_an_end(frame: Any) -> bool | None:
+    """Whether a frame says that more must follow, or that nothing need. None if it says neither."""
+    match frame:
+        case {"type": str(kind)} if kind in _OPENING or kind in _CLOSING:
+            return kind in _OPENING
+        case {"done": bool(done)}:
+            return not done
+        case {"choices": [{"delta": _, "finish_reason": None}, *_]}:
+            return True
+    return None
 
 
 class Stream:
@@ -70,6 +91,8 @@ class Stream:
         """What an earlier frame reported. It was only a step that failed if more of the answer follows."""
         self._finish_reason: str | None = None
         """The last that any frame gave."""
+        self._unfinished = False
+        """Its format marks its end, and that mark has yet to come."""
 
     async def read(self, reply: HttpReply) -> Settled:
         try:
@@ -94,6 +117,7 @@ class Stream:
                 async for frame in frames:
                     if frame.event.lower() == "error":
                         raise reported(frame.data)
+                    self._unfinished &= frame.data != DONE and frame.event not in _CLOSING
                     if frame.data == DONE:
                         wait.reschedule(wait.when() or asyncio.get_running_loop().time() + AFTER_END_SECONDS)
                     elif frame.event not in _SIGNALS or "{" in frame.data:
@@ -102,7 +126,7 @@ class Stream:
                             self._failure = reported(f"{frame.event}: {frame.data}")
 
     def _add_event(self, name: str, data: str) -> None:
-        if (is_other := _NOT_THE_REPLY.match(name)) or name == "status":  # the last status may hold the result
+        if (is_other := _NOT_THE_REPLY.match(name)) or _ABOUT_THE_RUN.fullmatch(name):  # whose JSON may hold the result
             if isinstance(frame := as_data(data), dict | list):
                 self.add(frame, is_reply=not is_other)
             return
@@ -125,6 +149,8 @@ class Stream:
         calls = paths.tool_calls and search(paths.tool_calls, frame)
         if paths.tool_calls:
             self._calls.add(calls, frame)
+        if (owes := _owes_an_end(frame)) is not None:
+            self._unfinished = owes
         previous = self._outcome
         self._sample, self._outcome = frame, None if calls in (frame, [frame]) else frame
         if not is_reply:
@@ -177,6 +203,8 @@ class Stream:
             raise failure
         if not self._paths.take_all:
             raise_if_cut(self._finish_reason)
+            if self._unfinished and not self._finish_reason:
+                raise TurnFailed("stream_cut", _UNFINISHED)
         if self._paths.tool_calls:
             self._calls.finish()
         if strands := self._strands:
