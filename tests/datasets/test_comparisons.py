@@ -14,6 +14,7 @@ SAME = {
     "-7": ["x = \u22127", "-$7", "**-7**"],
     "0.5": [".5", "\\frac{1}{2}", "0,5"],
     "10:30": ["at 10:30."],
+    "2024-05-20": ["On 2024-05-20."],
     "2.5": ["2 1/2 cups"],
     "2500000": ["$2.5 million", "2.5M", "2,500 Thousand"],
 }
@@ -22,6 +23,7 @@ OTHER = {
     "2": ["\\frac{1}{2}"],
     "0": ["7 000", "7,000"],
     "234": ["1 234"],
+    "2024-05-20": ["2024-06-20", "20"],
     "0.5": ["2 1/2"],
 }
 
@@ -126,6 +128,7 @@ def test_grade_and_simulate_agree_on_an_empty_trajectory(desk):
         (equals, "Rome", [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "Rome"}], 1),
         (contains, "Paris", ["Rome", ["Paris is the capital"]], 0),
         (contains, "Paris", ["Rome", "Paris"], 1),
+        (contains, "Paris", {"result": "Rome", "source_documents": ["Paris"]}, 0),
         (contains, "approved", {"approved": False}, 0),
         (contains, "approved", {"approved": True}, 1),
         (contains, "false", {"approved": False}, 1),

@@ -347,3 +347,23 @@ def test_a_trace_fails_with_its_root_or_its_agents_last_run(desk, root, runs, ve
     spans += [span(id, "1", code, operation_name="invoke_agent") for id, code in enumerate(runs, 2)]
     export = {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
     assert desk.grade([export], evaluators="none").results[0].verdict == verdict
+
+
+def test_an_evaluator_finds_no_words_in_a_list_by_its_items(desk):
+    summary = desk.simulate(
+        [{"input": "Hi"}], lambda _: ("a SECRET", []), evaluators=[lambda output: "SECRET" not in output]
+    )
+    assert "The agent gave data" in summary.results[0].error
+
+
+def test_a_span_that_names_a_tool_is_its_call(desk):
+    def span(id, attributes):
+        pairs = [{"key": key, "value": {"stringValue": each}} for key, each in attributes.items()]
+        return {"traceId": "t", "spanId": str(id), "name": "span", "startTimeUnixNano": id, "attributes": pairs}
+
+    chat = {
+        "gen_ai.input.messages": json.dumps([ASKED]),
+        "gen_ai.output.messages": json.dumps([said("assistant", "Hi")]),
+    }
+    export = {"resourceSpans": [{"scopeSpans": [{"spans": [span(1, chat), span(2, {"gen_ai.tool.name": "refund"})]}]}]}
+    assert [call.name for call in desk.grade([export], evaluators="none").results[0].tool_calls] == ["refund"]

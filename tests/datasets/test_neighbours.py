@@ -131,6 +131,7 @@ ASSERT = [{"type": "icontains", "value": "x"}]
         ([ROW | {"__expected2": "llm-rubric: Is kind"}], "'__expected2' holds a check.*llm-rubric"),
         ([{"turns": [ROW | {"evaluators": ["Mine"]}]}], "turn 1: 'evaluators'.*Mine"),
         ({"tests": [ROW], "defaultTest": {"assert": ASSERT}}, "'defaultTest' holds a check.*icontains"),
+        ({"cases": [ROW], "defaults": {"expected_trajectory": ["look"]}}, "no row would get it"),
         ({"cases": [{"inputs": "Hi", "expected_output": "Hello"}], "evaluators": ["Mine"]}, "'evaluators'.*Mine"),
         ({"cases": [{"inputs": "Hi", "evaluators": [{"LLMJudge": "Is kind"}]}]}, "'evaluators'.*LLMJudge"),
         ([ADK | {"final_session_state": {"paid": True}}], "'final_session_state' holds a check"),

@@ -21,6 +21,7 @@ _WITHOUT_CALLS = words(
     " CHAIN RETRIEVER EMBEDDING RERANKER GUARDRAIL EVALUATOR PROMPT"
 )
 """GenAI's operations and OpenInference's kinds of span that are neither a model's answer nor a tool's run."""
+_TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
 _MODEL_CONTENT = ("gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages", "gcp.vertex.agent.llm_request")
 _FLAT_MESSAGE_KEYS = words(
     "role name content contents tool_calls tool_call_id function_call_name function_call_arguments_json"
@@ -75,8 +76,9 @@ def _fill(span: Span, written: Json, attributes: Json) -> None:
     def first(*names: str) -> Any:
         return next((attributes[name] for name in names if name in attributes), None)
 
-    if operation == "execute_tool" or kind == "TOOL":
-        id, name = first("gen_ai.tool.call.id", "tool.id"), first("gen_ai.tool.name", "tool.name") or written["name"]
+    names_a_tool = "gen_ai.tool.name" in attributes or attributes.get("traceloop.span.kind") == "tool"
+    if operation == "execute_tool" or kind == "TOOL" or (names_a_tool and not (operation or kind)):
+        id, name = first("gen_ai.tool.call.id", "tool.id"), first(*_TOOL_NAME) or written["name"]
         if name == "(merged tools)":  # ADK's summary of parallel calls, each of which has its own span
             return
         input = first("gen_ai.tool.call.arguments", "input.value", "gcp.vertex.agent.tool_call_args")

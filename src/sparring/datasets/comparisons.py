@@ -17,6 +17,7 @@ from sparring.judging.ground_truth import right_answers
 from sparring.targets.reply_parts import (
     as_state,
     enveloped,
+    is_support,
     last_message,
     model_message,
     named_replies,
@@ -77,6 +78,9 @@ def _reply_in(output: Any, asked: Any) -> Any:
             return _reply_in(named[0], asked)
         if (message := _last_message(data)) is not None:
             return _reply_in(content_text(message["content"]) if "content" in message else message, asked)
+        kept = {key: each for key, each in without_question(data, asked).items() if not is_support(key)}
+        if any(map(is_support, data)) and len(held := enveloped(kept)) == 1:
+            return _reply_in(held[0], asked)
         if (rest := without_question(data, asked)) is not data:
             return _reply_in(rest, asked)
     # A wrapper, such as `{"data": …}` or a list of one, is opened only if such a reply is inside.

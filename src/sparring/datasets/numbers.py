@@ -11,7 +11,7 @@ _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _NUMBER = re.compile(
     r"""(?P<minus> (?<![^\W_]|[%)]) - \\?[$€£¥₹*_`]* )?                  # not the hyphen of 5-7
         (?<![A-Za-z\d^]) (?<!\^[{-])                                      # not CO2, or the power of x^2
-        (?: (?P<clock> \d+ (?::\d\d)+ )
+        (?: (?P<clock> \d+ (?::\d\d)+ | \d{4}-\d\d-\d\d (?!\d) )
           | (?P<whole> \d+ ) [ ] (?P<part> \d / [1-9]\d? ) (?![\d/])       # a mixed number, such as 2 1/2
           | (?P<digits> \d{1,3} (?:,\d{3})+ (?!\d) (?:\.\d+)? | \d{1,3} (?:[ ]\d{3})+ (?!\d) (?:\.\d+)?
               | \d+ / 0*[1-9]\d* | \d+ (?:\.\d+)? (?:[eE][-+]?\d{1,3}(?!\d))? | (?<![\w.]) \.\d+ )
@@ -24,7 +24,7 @@ _SCALES = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10*
 
 
 def last_number(text: str) -> tuple[Fraction | str, str] | None:
-    """Its value and how it was written. A time such as 10:30 is one number, which equals only the same time."""
+    """Its value and how it was written. A time such as 10:30, or an ISO date, is one number that equals only itself."""
     text = plain_marks(_LATEX_FRACTION.sub(r"\1/\2", _GROUP_MARK.sub(",", text)))
     if not (found := deque(_NUMBER.finditer(text), 1)):
         return None

@@ -21,17 +21,29 @@ _TRUTH = ("expected_response", "assertions", "expected_trajectory")
 _PARAMETERS = ("input", "output", *_TRUTH, "tool_calls", "transcript", "id", "metadata", "context", "state", "facts")
 
 
-class _DataOutput(dict[str, Any]):
+class _DictOutput(dict[str, Any]):
     """An output that is an object, for an evaluator that may take it for text."""
 
     def __contains__(self, wanted: object) -> bool:
-        is_key = super().__contains__(wanted)
-        if not is_key and isinstance(wanted, str) and wanted.casefold() in as_text(list(self.values())).casefold():
-            raise UsageError(
-                f"The agent gave data, so `{wanted!r} in output` looks only at its keys: {preview(self)}."
-                f" Search one of its fields, or declare `output: dict` if you mean a key. {TEXT_IN_DATA}"
-            )
-        return is_key
+        return super().__contains__(wanted) or _refuse_words(wanted, self, list(self.values()))
+
+
+class _ListOutput(list[Any]):
+    """Likewise a list. One of texts alone, such as labels, is meant to be searched by its items."""
+
+    def __contains__(self, wanted: object) -> bool:
+        return super().__contains__(wanted) or _refuse_words(wanted, self, self)
+
+
+def _refuse_words(wanted: object, output: Any, values: list[Any]) -> bool:
+    """False, unless `in` would have found these words if the output were text."""
+    if isinstance(wanted, str) and wanted.casefold() in as_text(values[:]).casefold():
+        kind, parts = ("dict", "keys") if isinstance(output, dict) else ("list", "whole items")
+        raise UsageError(
+            f"The agent gave data, so `{wanted!r} in output` looks only at its {parts}: {preview(output)}."
+            f" Search a part of it, or declare `output: {kind}` if you mean that. {TEXT_IN_DATA}"
+        )
+    return False
 
 
 class OwnEvaluator:
@@ -75,8 +87,11 @@ class OwnEvaluator:
             # `"sorry" not in output` would look only at a dict's keys, and pass.
             raise UsageError(f"It takes `output: str`, but the agent gave data: {preview(output)}. {TEXT_IN_DATA}")
         given = snapshot(given | {"id": example.id, "metadata": example.metadata, "context": example.truth.context})
-        if self._output_type is inspect.Parameter.empty and isinstance(given["output"], dict):
-            given["output"] = _DataOutput(given["output"])
+        if self._output_type is inspect.Parameter.empty:
+            if isinstance(output := given["output"], dict):
+                given["output"] = _DictOutput(output)
+            elif isinstance(output, list) and not all(isinstance(item, str) for item in output):
+                given["output"] = _ListOutput(output)
         given["facts"] = facts
         if "transcript" in self._takes:
             given["transcript"] = facts.transcript
