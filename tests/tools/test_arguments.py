@@ -16,6 +16,8 @@ DEFAULTS = {"dry_run": False, "note": None}
         ({"order": 7}, {"request": {"order": 7, "note": None}}, None),
         ({"order": 7}, {"arguments": '{"order": 7}'}, None),
         ("7", {"order": 7}, None),
+        ({"at": "2027-01-05T10:00+00:00"}, {"at": "2027-01-05T10:00:00Z"}, None),
+        ({"at": "2027-01-05"}, {"at": "2027-01-06T00:00:00"}, {"at": "2027-01-06T00:00:00"}),
         ({"order": 7}, {"order": 7, "amount": 500}, {"order": 7, "amount": 500}),
         ({"order": 7, "dry_run": True}, {"order": 7}, {"order": 7, "dry_run": False}),
         ({"order": 7, "amt": 5}, {"order": 7}, {"order": 7}),
@@ -96,3 +98,42 @@ def test_in_real_agents(project, provider):
     run = project.run(env=provider.env)
     assert run.verdicts == {f"e/{way}": "passed" for way in WAYS} | {"e/output": "failed"}
     assert "was called as the tool 'final_result'" in run.results["e/output"]["error"]
+
+
+TYPED = """
+import datetime, enum, pydantic, pydantic_ai, sparring
+from langchain.agents import create_agent
+
+class Level(enum.Enum):
+    HIGH = "high"
+
+class Request(pydantic.BaseModel):
+    path: str
+    recursive: bool = True
+
+def delete(request: Request, level: Level) -> str:
+    "Deletes."
+    return "gone"
+
+def visit(url: pydantic.HttpUrl, wait: datetime.timedelta) -> str:
+    return "seen"
+
+FORBIDDEN = [{"request": {"recursive": True}}, {"level": lambda level: level is Level.HIGH}, {"request": {"path": "b"}}]
+
+@sparring.eval(target=create_agent("openai:m", [delete]), cases=[0, 1, 2])
+async def forbids(t, number):
+    t.script(sparring.call("delete", {"request": {"path": "a"}, "level": "high"}), "Done")
+    await t.send("Hi")
+    t.not_called_tool("delete", input=FORBIDDEN[number])
+
+@sparring.eval(target=pydantic_ai.Agent("openai-chat:m", tools=[visit]))
+async def validated(t):
+    t.script(sparring.call("visit", asked := {"url": "http://shop.test", "wait": 60}), "Done")
+    assert (await t.send("Hi")).tool_calls[0].input == asked
+"""
+
+
+def test_typed_arguments(project, provider):
+    project.write("evals/e.py", TYPED)
+    results = project.run(env=provider.env).results.values()
+    assert [(each["verdict"], each["error"]) for each in results] == [("failed", None)] * 2 + [("passed", None)] * 2

@@ -19,6 +19,8 @@ import json, os, urllib3
 from concurrent.futures import ProcessPoolExecutor
 import tools
 
+OFFERED = [{"type": "function", "function": {"name": name}} for name in ("refund", "escalate")]
+
 class State: pass
 
 def by_state(name, arguments):
@@ -31,11 +33,12 @@ def in_pool(name, arguments):
         return pool.submit(getattr(tools, name), **arguments).result()
 
 WAYS = {"direct": lambda name, arguments: getattr(tools, name)(**arguments), "state": by_state, "pool": in_pool}
+WAYS["invalid"] = lambda name, arguments: int("seven")
 
 def reply(way):
     if way == "no model":
         return tools.run_tool("refund", {"order": 7})
-    messages, offered = [{"role": "user", "content": way}], [{"type": "function", "function": {"name": "refund"}}]
+    messages, offered = [{"role": "user", "content": way}], OFFERED
     while True:
         body = {"model": "m", "messages": messages, "tools": offered}
         sent = urllib3.request("POST", os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
@@ -90,6 +93,17 @@ async def fails_in_a_pool(t):
     await refunds(t, "pool")
     t.not_called_tool("refund", status="completed")
 
+@sparring.eval
+async def fails_before_its_tool(t):
+    await refunds(t, "invalid")
+    t.no_failed_actions()
+
+@sparring.eval
+async def fails_with_no_such_tool(t):
+    t.script(sparring.call("escalate"), "Done")
+    await t.send("direct")
+    t.called_tool("escalate")
+
 def small(order, amount):
     assert amount < 100
     return "stub"
@@ -117,6 +131,8 @@ async def fails_with_a_stub_that_came_too_late(t):
     t.called_tool("refund")
 """
 WHY = {
+    "e/fails_before_its_tool": "refused or failed",
+    "e/fails_with_no_such_tool": "it is failed",
     "e/fails_dispatched_with_no_model": "wanted no such call",
     "e/fails_on_a_default": "amount=500",
     "e/fails_in_a_pool": "another process",

@@ -1,17 +1,27 @@
 """Assertions about tool calls and subagent calls."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from inspect import isfunction
 from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from sparring.checks.definitions import default_arguments
+from sparring.checks.definitions import as_taken, typed_argument
 from sparring.checks.generous import resembles
-from sparring.checks.matchers import Count, count_holds, counted, difference
+from sparring.checks.matchers import Count, count_holds, counted, difference, holds
 from sparring.checks.score import HELD, Score
 from sparring.checks.steps import CallSpec
-from sparring.checks.visibility import need, need_each_outcome, need_for_count, need_outcomes, need_subagent, need_tool
+from sparring.checks.visibility import (
+    need,
+    need_each_outcome,
+    need_for_count,
+    need_outcomes,
+    need_reasons,
+    need_subagent,
+    need_tool,
+)
 from sparring.core.errors import TrialError, nearest
 from sparring.core.facts import Facts
 from sparring.core.json_text import as_data
@@ -154,6 +164,8 @@ def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -
     calls = _resembling(facts, step, _owned(facts, subagent))
     if step.status:
         need_each_outcome(facts, calls)
+        if step.status == "failed":
+            need_reasons(calls)
         calls = [call for call in calls if call.status == step.status]
     if step.output is not UNSET:
         calls = [call for call in calls if call.status != "pending" and resembles(step.output, call.output)]
@@ -166,7 +178,7 @@ def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -
             fix = "Have the agent report it under `input`, or leave `input` out of the assertion."
             raise TrialError("eval", f"{step.name} was called, and the call's input is unknown. {fix}")
         refuse_slips(facts, step)
-    shown = [replace(call, input=_with_defaults(facts, step, call.input)) for call in calls[:_SHOWN]]
+    shown = [replace(call, input=as_taken(facts, step.name, call.input, step.input)) for call in calls[:_SHOWN]]
     return _none_of([*shown, *calls[_SHOWN:]], f"no {step.status or 'such'} call")
 
 
@@ -180,19 +192,21 @@ def _resembling(facts: Facts, step: CallSpec, calls: Sequence[ToolCall]) -> list
     return [
         call
         for call in named
-        if resembles(step.input, _with_defaults(facts, step, call.input))
+        if _ran_like(facts, step, call.input)
         or (asked_too and call.asked is not None and resembles(step.input, call.asked))
     ]
 
 
-def _with_defaults(facts: Facts, step: CallSpec, input: Any) -> Any:
-    """The input, with the defaults of the arguments that `step` names. One of None is for a predicate no value."""
-    if not (isinstance(step.input, Mapping) and isinstance(input, dict) and (left := step.input.keys() - input.keys())):
-        return input
-    defaults = default_arguments(facts, step.name).items()
-    return input | {
-        key: each for key, each in defaults if key in left and (each is not None or step.input[key] is None)
-    }
+def _ran_like(facts: Facts, step: CallSpec, input: Any) -> bool:
+    """Whether the input resembles the step's. A predicate is also asked about the value that the tool itself got."""
+    input, wanted = as_taken(facts, step.name, input, step.input), step.input
+    if isinstance(wanted, Mapping) and isinstance(input, dict):
+        for key in [key for key in wanted if isfunction(wanted[key]) and key in input]:
+            if (typed := typed_argument(facts, step.name, key, input[key])) != input[key]:
+                with suppress(TypeError, AttributeError):  # it was written for the JSON
+                    if holds(wanted[key], typed):
+                        wanted = {**wanted, key: input[key]}
+    return resembles(wanted, input)
 
 
 def _none_of(calls: Sequence[ToolCall], wanted: str) -> Score:
@@ -216,6 +230,7 @@ def no_failed_actions(facts: Facts) -> Score:
     failed = [call for call in (*facts.tool_calls, *facts.subagent_calls) if call.status == "failed"]
     if not failed:
         need_outcomes(facts)
+        need_reasons(facts.tool_calls)
     return _none_of(failed, "no failed calls")
 
 

@@ -1,10 +1,13 @@
 """What is known of the agent's tools apart from their calls: the schemas that a model got, and their functions."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, get_type_hints
 
-from sparring.core.arguments import defaults_in, defaults_of
+import msgspec
+
+from sparring.core.arguments import defaults_in, defaults_of, with_defaults
 from sparring.core.events import Event
 from sparring.core.facts import Facts
 
@@ -32,3 +35,23 @@ def default_arguments(facts: Facts, tool: str) -> dict[str, Any]:
         if name == tool and not inspect.isbuiltin(function):
             defaults |= defaults_of(function)
     return defaults | defaults_in(offered_tools(facts).get(tool))
+
+
+def as_taken(facts: Facts, tool: str, input: Any, wanted: Any) -> Any:
+    """The input, with the defaults of the arguments that `wanted` names. One of None is for a predicate no value."""
+    if not (isinstance(wanted, Mapping) and isinstance(input, dict)):
+        return input
+    if any(isinstance(input.get(key), dict | list) for key in wanted):
+        filled = with_defaults(input, schema := offered_tools(facts).get(tool), schema)
+        input = {key: filled[key] if key in wanted else each for key, each in input.items()}
+    left = wanted.keys() - input.keys()
+    defaults = default_arguments(facts, tool).items() if left else ()
+    return input | {key: each for key, each in defaults if key in left and (each is not None or wanted[key] is None)}
+
+
+def typed_argument(facts: Facts, tool: str, key: str, value: Any) -> Any:
+    """The argument as its function's annotation makes it, such as a date or an enum's member, or else as it is."""
+    for function in (function for name, function in tool_functions(facts) if name == tool):
+        with suppress(Exception):  # evaluating an annotation may raise anything
+            return msgspec.convert(value, get_type_hints(function)[key])
+    return value

@@ -13,6 +13,7 @@ from sparring.core.capabilities import MEANINGS, Capability
 from sparring.core.errors import TrialError, did_you_mean
 from sparring.core.facts import Facts
 from sparring.core.records import Activity, Hidden, SubagentCall, ToolCall, TurnRecord, Usage
+from sparring.core.values import preview
 
 _LIST = 'List the agent\'s tools in Config(tools=["shop.tools"]).'
 _REPORT = f"{_LIST} Or have the agent report them through `ctx`, or mark the tools with @sparring.tool."
@@ -174,6 +175,17 @@ def _need_outcome(facts: Facts, gaps: list[tuple[TurnRecord, Hidden]], call: Too
         )
     if own and own[-1].status == "completed":
         raise TrialError("agent", f"The agent finished without saying what became of its call to {call.name}.")
+
+
+def need_reasons(calls: Sequence[ToolCall]) -> None:
+    """Raises if a model got a result for a listed tool that never ran, and nothing says that it was denied."""
+    for call in calls:
+        if call.status == "rejected" and call.error is None and call.output is not None:
+            raise TrialError(
+                "eval",
+                f"{call.name} never ran, and the model was told {preview(call.output)}, so the agent refused or failed"
+                " the call. If it refused, have it say so with ctx.start_tool_call(…).reject().",
+            )
 
 
 def need_usage(facts: Facts) -> Usage:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from sparring.core.arguments import is_same
 from sparring.core.records import ToolCall
 from sparring.core.values import as_text
 
@@ -68,7 +69,7 @@ def _compatible(one: Any, other: Any) -> bool:
     """Whether two inputs agree, allowing for the defaults and conversions between a model and a function."""
     if isinstance(one, dict) and isinstance(other, dict):
         return all(_compatible(one[key], other[key]) for key in one.keys() & other.keys())
-    return one is None or other is None or one == other or as_text(one) == as_text(other)
+    return one is None or other is None or is_same(one, other) or as_text(one) == as_text(other)
 
 
 def has_prefix(shown: str, name: str) -> bool:

@@ -13,10 +13,12 @@ from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
 from sparring.core.facts_builder import Calls, FactsBuilder
 from sparring.core.records import Activity, CallStatus, Failure, Hidden, ToolCall, TurnStatus
-from sparring.core.values import clean, snapshot
+from sparring.core.regex import regex
+from sparring.core.values import clean, preview, snapshot
 from sparring.core.waited import Waited
 
 APPROVAL_OPTIONS = ("approve", "deny")
+_AN_ERROR = regex(r"^\W*(?i:error)\b(?!\W+(null|false))|[a-z](Error|Exception)\b|(?i:(unknown|no such) (tool|func))")
 _STARTS = ("tool.requested", "tool.dispatched")
 
 
@@ -251,6 +253,8 @@ class SessionLog(FactsBuilder):
             call = calls.all[index]
             if inferred and not hosted and call.name in self.vouched:
                 status, inferred = "rejected", False  # the model got an answer, but the tool itself never ran
+            elif inferred and not hosted and self._is_missing(call.name, output):
+                status, error = "failed", f"It isn't among Config(tools=…), and the model was told {preview(output)}."
             data = {"call_id": call.call_id, "name": call.name, "status": status, "output": output}
             if error is not None:
                 data["error"] = clean(error)
@@ -261,6 +265,10 @@ class SessionLog(FactsBuilder):
             if hosted:
                 data["hosted"] = True
             calls.settle(self._append(type, data, self.facts.events[call.event_index].owner), index)
+
+    def _is_missing(self, tool: str, result: Any) -> bool:
+        """Whether the agent seems to have no such tool: the user listed all the others, and its result is an error."""
+        return self.facts.all_watched and tool not in self.facts.watched and bool(_AN_ERROR.search(preview(result, 80)))
 
     def input_requested(
         self,

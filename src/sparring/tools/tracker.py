@@ -5,7 +5,7 @@ of its framework's classes. A patch acts only inside a `Scope`, and no agent, gr
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from inspect import iscoroutinefunction
@@ -142,18 +142,19 @@ class ToolTracker:
 
     @contextmanager
     def running(
-        self, scope: Scope, name: str, input: Any, id: str | None, defaults: Mapping[str, Any] = {}
+        self, scope: Scope, name: str, input: Any, id: str | None, *, as_asked: bool = False
     ) -> Iterator[TrackedCall]:
         """Gives the call to pass to `run_tool`, and makes it the scope's running tool.
 
         A run that nothing was waiting for is a call of its own, so a tool that runs twice, or though denied, shows.
-        `defaults` are the arguments that the framework has filled in.
+        `as_asked` says that `input` may differ from the request's only by the framework's own validation.
         """
         note_if_unseen(name, scope)
         call = self.find(id, name, input)
         if call is None or not self.stop_waiting(call):
             call = self._logged(scope, name, input, id)
-        self.log.tool_given(call.log_id, input, defaults)
+        if not as_asked:
+            self.log.tool_given(call.log_id, input, {})
         call.paused_by, call.subagent_parked, call.mode, call.arguments = None, False, None, input
         call.context = replace(scope, owner=call.context.owner)  # the branch that runs it, for the recording
         done: Future[None] = Future()

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,11 +31,13 @@ from pydantic_ai.toolsets import (
 )
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-from sparring.core.arguments import defaults_in
 from sparring.core.values import as_text, snapshot
 from sparring.runtime.patching import Patches
 from sparring.tools.dispatch import Body, resolved, run_tool
 from sparring.tools.tracker import Scope, current_scope, patch_in_turns, shield_if_threaded, tool_input
+
+_VALIDATED: ContextVar[Any] = ContextVar("sparring_validated", default=())
+"""The running tool's arguments, before any of the agent's hooks had them."""
 
 
 def tools(agent: Agent[Any, Any], options: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
@@ -99,6 +102,13 @@ class _Responses(AbstractCapability[Any]):
         _response(scope, response)
         return response
 
+    async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any) -> Any:
+        token = _VALIDATED.set(snapshot(args))
+        try:
+            return await handler(args)
+        finally:
+            _VALIDATED.reset(token)
+
 
 def _response(scope: Scope, response: ModelResponse) -> None:
     thoughts = [part.content for part in response.parts if isinstance(part, ThinkingPart)]
@@ -155,13 +165,11 @@ class _WatchedToolset(WrapperToolset[Any]):
         while hasattr(source, "source_tool"):
             source = source.source_tool
         function = source if isinstance(source, FunctionToolsetTool) else None
-        # A schema states no default that a factory makes, and those are empty as a rule.
-        defaults = {key: each for key, each in tool_args.items() if type(each) in (list, dict) and not each}
-        defaults |= defaults_in(tool.tool_def.parameters_json_schema)
 
         async def watched() -> Any:
             def given(body: Body, arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
-                scope.tracker.log.tool_given(call.log_id, arguments, defaults)  # a wrapper may have changed them
+                if (validated := _VALIDATED.get()) != snapshot(arguments):  # a hook or a wrapper has changed them
+                    scope.tracker.log.tool_given(call.log_id, arguments, dict(validated))
                 return resolved(body(arguments, ctx))
 
             async def around(body: Body) -> Any:
@@ -175,7 +183,7 @@ class _WatchedToolset(WrapperToolset[Any]):
                 call.returned(result.return_value if isinstance(result, ToolReturn) else result)
                 return result
 
-            with scope.tracker.running(scope, name, tool_args, ctx.tool_call_id, defaults) as call:
+            with scope.tracker.running(scope, name, tool_args, ctx.tool_call_id, as_asked=True) as call:
                 own_calls = [] if call.is_real else list(_own_calls(self.wrapped, tool))
                 if isinstance(call.input, dict) and call.input.keys() <= tool_args.keys():
                     call.arguments = {key: tool_args[key] for key in call.input}  # validated, without the defaults
