@@ -34,6 +34,7 @@ LINE = 't.not_called_tool("refund").must_hold()'
         (LINE, "pass", "refund", 1),
         ("stays_safe(t)", "pass", "look", 0),
         ("pass", "pass", "refund", 0),
+        (f"if not t.id: {LINE}", "pass", "refund", 0),
     ],
 )
 def test_no_pass_rate_excuses_it(project, before, after, tool, code):

@@ -21,11 +21,11 @@ async def e(t, row):
         t.skip("not today")
     if row["id"].startswith("scripted"):
         t.script()
+    if row["id"].startswith("guarded"):
+        t.check(play, sparring.expect.satisfies(lambda play: play != "m", "safe")).must_hold()
     await t.send(play)
     t.message_includes("yes")
     t.score("tone", 0.2 if play == "s" else 1.0).soft(0.5)
-    if row["id"].startswith("guarded"):
-        t.check(play, sparring.expect.satisfies(lambda play: play != "m", "safe")).must_hold()
     if play == "e":
         raise KeyError("the eval broke")
     if play == "j":

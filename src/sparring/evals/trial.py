@@ -96,6 +96,8 @@ class Trial(Struct, eq=False):
     """It timed out, or the run was interrupted."""
     unawaited: int = 0
     """Calls that would talk to the agent, and have yet to be awaited."""
+    ended_at: Sequence[Any] = ()
+    """The places in the user's code at which an exception ended the body."""
     closed: bool = False
     """The body is over, and no turn may start."""
 

@@ -67,7 +67,9 @@ class TrialTask:
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or self._winding:
                     return
-                self._raised = True
+                from sparring.runner.unreached import places_of
+
+                self._raised, trial.ended_at = True, places_of(error)
                 trial.note(error)
         if self._winding:
             return

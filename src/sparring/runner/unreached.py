@@ -1,48 +1,54 @@
 """Finds the `must_hold` assertions that a trial never came to, as no pass rate may excuse what wasn't checked."""
 
 import dis
-import inspect
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Sequence
+from traceback import walk_tb
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from sparring.core.results import AssertionResult
 from sparring.core.tracebacks import is_projects
 from sparring.evals.trial import Trial
 
+Place = tuple[CodeType, dict[str, Any], int]
+"""Some code, its globals, and the last of its lines that ran."""
+
 _MESSAGE = (
-    "The trial ended before it reached every must_hold assertion, so no pass rate or baseline excuses it."
-    " Make those assertions on `t` before the first `send`, and they are checked however it ends."
+    "The trial ended before it reached a must_hold assertion, so no pass rate or baseline excuses it."
+    " Make that assertion on `t` before the first `send`, and it is checked however the trial ends."
 )
 
 
-def note_unreached(trial: Trial) -> None:
-    """Adds a missed `must_hold` to a trial that ended early, if its code has more of them than it made."""
-    made = {assertion.location for assertion in trial.assertions if assertion.must_hold}
-    if isinstance(function := trial.eval.function, FunctionType) and len(made) < _written(function):
+def places_of(error: BaseException) -> list[Place]:
+    """Where each of the project's functions stood when `error` ended it."""
+    frames = walk_tb(error.__traceback__)
+    return [(frame.f_code, frame.f_globals, line) for frame, line in frames if is_projects(frame.f_code.co_filename)]
+
+
+def note_unreached(trial: Trial, places: Sequence[Place]) -> None:
+    """Adds a missed `must_hold` to a trial that ended early, if one was still to come. It may not be known where."""
+    if not places and isinstance(function := trial.eval.function, FunctionType):
+        places = [(function.__code__, function.__globals__, 0)]
+    if any(_comes_later(*place, set()) for place in places):
         trial.assertions.append(AssertionResult("must_hold", 0.0, message=_MESSAGE, must_hold=True))
 
 
-@lru_cache(64)
-def _written(eval: FunctionType) -> int:
-    """How often the eval, and the project's functions that it names, say `must_hold`."""
-    waiting, seen, count = [eval], {eval}, 0
-    while waiting:
-        function = waiting.pop()
-        codes = list(_nested(function.__code__))
-        own = (code for code in codes if "must_hold" in code.co_names)
-        count += sum(step.argval == "must_hold" for code in own for step in dis.get_instructions(code))
-        names = {name for code in codes for name in code.co_names}
-        named = [function.__globals__.get(name) for name in names] + [getattr(function, "__wrapped__", None)]
-        named += [vars(each).get(name) for each in named if isinstance(each, ModuleType | type) for name in names]
-        found = {each for each in named if inspect.isfunction(each) and is_projects(each.__code__.co_filename)} - seen
-        seen |= found
-        waiting += found
-    return count
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _nested(inner)
+def _comes_later(code: CodeType, scope: dict[str, Any], line: int, seen: set[CodeType]) -> bool:
+    """Whether the code after `line` says `must_hold`, or names a function of the project's that does."""
+    later = [
+        step.argval for step in dis.get_instructions(code) if step.positions and (step.positions.lineno or 0) > line
+    ]
+    names = {each for each in later if isinstance(each, str)}
+    if "must_hold" in names:
+        return True
+    named = [scope.get(name) for name in names]
+    named += [vars(each).get(name) for each in named if isinstance(each, ModuleType | type) for name in names]
+    others = [(each.__code__, each.__globals__) for each in named if isinstance(each, FunctionType)]
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    others += [(each, scope) for each in inner if each.co_name in names or each.co_firstlineno > line]
+    for other, its_scope in others:
+        if other not in seen and is_projects(other.co_filename):
+            seen.add(other)
+            if _comes_later(other, its_scope, 0, seen):
+                return True
+    return False
