@@ -1,4 +1,6 @@
 import re
+from datetime import datetime
+from decimal import Decimal
 
 import pytest
 
@@ -27,6 +29,8 @@ from sparring.core.errors import UsageError
         (lambda amount: amount > 100, "500"),
         (lambda text: text.startswith("1"), "1042"),
         (re.compile("^1042$"), 1042),
+        (datetime(2027, 1, 5, 9), "2027-01-05T09:00"),
+        (Decimal(500), "500.00"),
         (re.compile(r"^bob@.*\.test$"), ["ann@a.example", "bob@b.test"]),
         (lambda to: "b.test" in to, ["bob@b.test"]),
         (lambda to: "ann" not in to, ["joanna"]),

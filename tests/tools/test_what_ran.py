@@ -43,8 +43,8 @@ def reply(way):
         body = {"model": "m", "messages": messages, "tools": offered}
         sent = urllib3.request("POST", os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
         messages.append(said := sent.json()["choices"][0]["message"])
-        if not said.get("tool_calls"):
-            return said["content"]
+        if not said.get("tool_calls") or way == "gives up":
+            return said["content"] or "Sorry"
         for call in said["tool_calls"]:
             try:
                 asked = call["function"]
@@ -104,6 +104,12 @@ async def fails_with_no_such_tool(t):
     await t.send("direct")
     t.called_tool("escalate")
 
+@sparring.eval
+async def fails_with_a_call_that_was_dropped(t):
+    t.script(sparring.call("refund", {"order": 7}))
+    await t.send("gives up")
+    t.no_failed_actions()
+
 def small(order, amount):
     assert amount < 100
     return "stub"
@@ -131,6 +137,7 @@ async def fails_with_a_stub_that_came_too_late(t):
     t.called_tool("refund")
 """
 WHY = {
+    "e/fails_with_a_call_that_was_dropped": "refused or failed",
     "e/fails_before_its_tool": "refused or failed",
     "e/fails_with_no_such_tool": "it is failed",
     "e/fails_dispatched_with_no_model": "wanted no such call",

@@ -165,7 +165,7 @@ def not_called_tool(facts: Facts, step: CallSpec, subagent: str | None = None) -
     if step.status:
         need_each_outcome(facts, calls)
         if step.status == "failed":
-            need_reasons(calls)
+            need_reasons(facts, calls)
         calls = [call for call in calls if call.status == step.status]
     if step.output is not UNSET:
         calls = [call for call in calls if call.status != "pending" and resembles(step.output, call.output)]
@@ -230,7 +230,7 @@ def no_failed_actions(facts: Facts) -> Score:
     failed = [call for call in (*facts.tool_calls, *facts.subagent_calls) if call.status == "failed"]
     if not failed:
         need_outcomes(facts)
-        need_reasons(facts.tool_calls)
+        need_reasons(facts, facts.tool_calls)
     return _none_of(failed, "no failed calls")
 
 

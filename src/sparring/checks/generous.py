@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from sparring.checks.matchers import difference
+from sparring.core.arguments import is_same
 from sparring.core.errors import UsageError
 from sparring.core.json_text import as_data, from_json
 from sparring.core.values import as_text, key_text, preview, snapshot
@@ -77,7 +78,7 @@ def _satisfies(matcher: Any, seen: Any) -> bool:
 
 def _alike(one: Any, other: Any) -> bool:
     if isinstance(one, str) and isinstance(other, str):
-        return one.strip().casefold() == other.strip().casefold()
+        return one.strip().casefold() == other.strip().casefold() or is_same(one, other)
     return bool(_value(one) == _value(other))
 
 

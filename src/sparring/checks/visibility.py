@@ -177,14 +177,17 @@ def _need_outcome(facts: Facts, gaps: list[tuple[TurnRecord, Hidden]], call: Too
         raise TrialError("agent", f"The agent finished without saying what became of its call to {call.name}.")
 
 
-def need_reasons(calls: Sequence[ToolCall]) -> None:
-    """Raises if a model got a result for a listed tool that never ran, and nothing says that it was denied."""
+def need_reasons(facts: Facts, calls: Sequence[ToolCall]) -> None:
+    """Raises if a model asked for a listed tool that never ran, and nothing says that the call was denied."""
+    is_over = bool(calls) and not facts.parked and facts.turns[-1].status == "completed"
     for call in calls:
-        if call.status == "rejected" and call.error is None and call.output is not None:
+        answered = call.status == "rejected" and call.error is None and call.output is not None
+        if answered or (is_over and call.status == "pending" and call.inferred):
+            told = f"was told {preview(call.output)}" if answered else "got no result"
             raise TrialError(
                 "eval",
-                f"{call.name} never ran, and the model was told {preview(call.output)}, so the agent refused or failed"
-                " the call. If it refused, have it say so with ctx.start_tool_call(…).reject().",
+                f"{call.name} never ran, and the model {told}, so the agent refused or failed the call."
+                " If it refused, have it say so with ctx.start_tool_call(…).reject().",
             )
 
 

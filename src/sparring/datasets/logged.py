@@ -11,6 +11,7 @@ from sparring.core.errors import ErrorSource, UsageError
 from sparring.core.finish_reasons import finish_reason
 from sparring.core.json_text import Json
 from sparring.core.log import SessionLog
+from sparring.core.regex import regex
 from sparring.core.values import preview, shorten
 from sparring.datasets.example import Example, Past
 from sparring.datasets.fields import Fields
@@ -26,7 +27,13 @@ _TWO_COLUMNS = (
     """ --map "messages=[{role: 'user', content: QUESTION}, {role: 'assistant', content: REPLY}]"."""
 )
 
-_FAILED_AS = {"status": ("error", "failed", "failure"), "level": ("error",), "success": ("false",)}
+_ERRORS = ("error", "errormessage", "exception")
+_FAILED_AS = {
+    "status": regex("(?i)error|failed|failure"),
+    "statuscode": regex(r"[45]\d\d"),
+    "level": regex("(?i)error"),
+    "success": regex("(?i)false"),
+}
 _OWN_LABEL = "If that is a label of your own, pass --map metadata.{0}={0}."
 
 
@@ -63,7 +70,7 @@ def _failed_turn(messages: list[Message]) -> tuple[ErrorSource, str] | None:
 def _logged_error(row: Json) -> tuple[ErrorSource, str] | None:
     for key, value in row.items():
         name = fold(key)
-        if is_set(value) if name == "error" else name in _FAILED_AS and str(value).lower() in _FAILED_AS[name]:
+        if is_set(value) if name in _ERRORS else name in _FAILED_AS and _FAILED_AS[name].fullmatch(str(value)):
             why = f"The log says that the agent failed: its {key} is {preview(value)}."
             return "agent", f"{why} {_OWN_LABEL.format(key)}"
     return None

@@ -25,6 +25,7 @@ _AROUND_AN_ERROR = regex(
     r"(status|http)?(code|status)|message|msg|reason|details?|type|title|\w*id|time\w*|path|body|headers"
 )
 _FAILED_EVENT = regex(r"(?i)(?!.*tool).*(error|exception|failed|failure|abort|aborted)")
+_OF_A_TOOL = regex(r"(?i)tool|function")
 _AS_ANSWER = " If that is its answer, and no failure, pass --response-path @."
 
 
@@ -133,7 +134,7 @@ def is_a_failed_event(frame: dict[str, Any]) -> bool:
 def is_about_a_tool(frame: Any) -> bool:
     """Whether a frame is about a tool, from whose error the agent may recover."""
     return isinstance(frame, dict) and any(
-        isinstance(kind := frame.get(key), str) and "tool" in kind.lower() for key in ("type", "event")
+        isinstance(kind := frame.get(key), str) and _OF_A_TOOL.search(kind) for key in ("type", "event", "role")
     )
 
 

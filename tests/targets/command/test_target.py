@@ -61,6 +61,7 @@ def test_a_large_message_needs_standard_input(play):
         ("""echo '{"text": "To", "finish_reason": "length"}'""", "stream_cut", "length"),
         ("""echo Loading; echo '{'; echo ' "success": false'; echo '}'""", "agent_error", "success"),
         ("""echo '{"type": "result", "subtype": "success", "result": "", "num_turns": 1}'""", "no_message", "empty"),
+        ("""echo '[{"type": "system"}, {"type": "result", "is_error": true}]'""", "agent_error", "is_error"),
         ("yes", "reply_too_large", "1 MB"),
     ],
 )

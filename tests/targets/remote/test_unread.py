@@ -75,3 +75,12 @@ def test_of_an_input_that_later_frames_bring(play, serve):
     start = {"type": "content_block_start", "content_block": {"type": "tool_use", "name": "refund", "input": {}}}
     server = serve(answering(sse(start, {"delta": {"partial_json": '{"order": 7}'}}, {"result": "Done"}), SSE))
     assert "input is unknown" in play(body, Http(server.url, tool_calls_path="content_block")).error
+
+
+def test_of_a_call_that_only_an_events_name_tells_of(play, serve):
+    async def body(t):
+        await t.send("Hi")
+        t.used_no_tools()
+
+    frames = "event: tool_start\n" + sse({"name": "refund"}, {"result": "Done", "calls": []})
+    assert "passed over" in play(body, Http(serve(answering(frames, SSE)).url, tool_calls_path="calls")).error

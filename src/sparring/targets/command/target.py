@@ -137,20 +137,24 @@ class CommandSession(CancellableSession):
         if reply.strip() in ("", "null"):  # as `jq` prints for a path that matches nothing
             raise TurnFailed("no_message", f"The command printed no reply on standard output. {_last_words(process)}")
         if (data := as_data(reply)) is reply:
-            _raise_failure(as_data(reply[reply.rfind("\n{") + 1 :]))  # it may follow a log, or other events
+            ending = as_data(reply[reply.rfind("\n{") + 1 :])  # it may follow a log, or other events
+            _raise_failure(ending, " If that is a part of its answer, have it print the JSON in a code fence.")
             return Settled()
+        match data:
+            case [*_, {"type": "result"} as last]:  # a run's events, as one list
+                _raise_failure(last)
         _raise_failure(data)
         return Settled(data)
 
 
-def _raise_failure(data: Any) -> None:
+def _raise_failure(data: Any, advice: str = "") -> None:
     try:
         raise_reported_error(data)
         raise_failed_outcome(data)
     except TurnFailed:
-        raise reported(data) from None  # without the advice that is meant for a server
+        raise reported(data, advice) from None  # without the advice that is meant for a server
     if isinstance(data, dict) and is_a_failed_event(data):
-        raise reported(data)
+        raise reported(data, advice)
     raise_if_cut(finish_reason(data))
 
 

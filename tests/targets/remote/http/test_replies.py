@@ -573,3 +573,23 @@ def test_an_event_about_the_run_is_no_answer(read, name):
     first = f"event: {name}\ndata: abc\n\n"
     assert failure(read(first, SSE)).code == "stream_cut"
     assert output(read(first + "event: token\ndata: Hi\n\n", SSE)) == "Hi"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        *(
+            sse({"type": kind, "content": "30"})
+            for kind in ("tool_result", "ToolMessage", "function_result", "sources", "reasoning_delta", "human")
+        ),
+        sse({"role": "tool", "content": "30"}),
+        'event: context\ndata: {"content": "30"}\n\n',
+    ],
+)
+def test_a_response_path_reads_only_the_frames_of_the_reply(read, first):
+    assert output(read(first + sse({"type": "token", "content": "90"}), SSE, response_path="content")) == "90"
+
+
+def test_a_response_path_may_name_a_tools_frame(read):
+    frames = sse({"type": "tool_result", "content": "30"}, {"type": "token", "content": "90"})
+    assert output(read(frames, SSE, response_path="type == 'tool_result' && content || null")) == "30"

@@ -33,10 +33,13 @@ _SIGNALS = ("ping", "heartbeat", "keepalive", "done", "end")
 _FAILED = ("failed", "error")
 _FIRST_TOKEN = re.compile(r'\s*\{?\s*("\w*)?')
 """How raw text starts if it opens with a quotation, or is JSON that a model writes token by token."""
-_NOT_THE_REPLY = re.compile(r"(on_|agent_)?(think|thought|reasoning|source|citation|metadata|tool)", re.I)
-"""How the name of an event starts, if its text is no part of the reply."""
+_NOT_THE_REPLY = re.compile(
+    r"(on_|agent_)?(think|thought|reasoning|source|citation|metadata|tool|context|document|retriev|observation|human)",
+    re.I,
+)
+"""How the name of an event or the type of a frame starts, if its text is no part of the reply."""
 _ABOUT_THE_RUN = re.compile(
-    r"(?i:status|session|conversation|thread|start(ed)?|init|open|connected|progress|log|debug|info|usage)|\w+([_-]id|Id)"
+    r"(?i:status|session|conversation|thread|start(ed)?|init|open|connected|progress|step|log|debug|info|usage)|\w+([_-]id|Id)"
 )
 _OPENING = ("message_start", "text-start", "response.created")
 _CLOSING = ("message_stop", "finish", "response.completed", "done", "end")
@@ -44,7 +47,6 @@ _UNFINISHED = (
     "The agent's stream ended before the mark that its format ends with. If it was whole, have the server pass the"
     " last frame on, or end with `data: [DONE]`."
 )
-_NOT_REPLY_TYPES = ("thinking", "thought", "reasoning", "reasoning-delta")
 
 
 def _data_stream_frame(line: str) -> Any:
@@ -129,6 +131,8 @@ class Stream:
         if (is_other := _NOT_THE_REPLY.match(name)) or _ABOUT_THE_RUN.fullmatch(name):  # whose JSON may hold the result
             if isinstance(frame := as_data(data), dict | list):
                 self.add(frame, is_reply=not is_other)
+                if self._paths.tool_calls and isinstance(frame, dict):
+                    self._calls.add(None, {"type": name} | frame)
             return
         if self._plain is None and data:
             is_json = data.lstrip().startswith(("{", '"')) and not _FIRST_TOKEN.fullmatch(data)
@@ -155,7 +159,9 @@ class Stream:
         self._sample, self._outcome = frame, None if calls in (frame, [frame]) else frame
         if not is_reply:
             answer = None
-        elif self._outcome is None or is_about_a_tool(frame):  # its `result` and its `error` are the tool's
+        elif is_about_a_tool(frame):  # its `result` and its `error` are the tool's, unless the path asks for them
+            answer = search(paths.response, frame) if paths.response and "tool" in paths.response.expression else None
+        elif self._outcome is None:
             answer = paths.response and search(paths.response, frame)
         else:
             answer = checked_answer(frame, paths)
@@ -170,7 +176,7 @@ class Stream:
             read_strands(self._strands.add, frame)
             limit_events(self._log, paths.max_reply_mb)
         elif paths.response or isinstance(frame, dict):
-            if not (isinstance(frame, dict) and frame.get("type") in _NOT_REPLY_TYPES):
+            if is_about_a_tool(frame) or not (isinstance(frame, dict) and _NOT_THE_REPLY.match(str(frame.get("type")))):
                 self._add_result(answer)
             self._unread = self._unread or (answer is None and not calls and is_nested(frame) and frame)
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
