@@ -3,8 +3,8 @@
 import json
 import subprocess
 import sys
+from zipfile import ZipFile
 
-import pytest
 import yaml
 
 from tests.support.reader import CHECKOUT, TUTORIAL, Reader, shop_model
@@ -12,12 +12,21 @@ from tests.support.reader import CHECKOUT, TUTORIAL, Reader, shop_model
 AS_A_PERSON = {f"GIT_{role}_{part}": "reader" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_install_passes_the_tutorial(tmp_path, provider, source):
+def wheel_of(source, folder):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def test_an_install_from_git_has_the_files_that_are_no_code(tmp_path):
     location = CHECKOUT.as_uri().replace("file://", "git+file://localhost")  # an older pip needs a host
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, CHECKOUT], check=True)
-        [location] = (wheel.as_uri() for wheel in tmp_path.glob("*.whl"))
+    with ZipFile(wheel_of(location, tmp_path)) as wheel:
+        names = {name.removeprefix("sparring/") for name in wheel.namelist()}
+    assert {"py.typed", "cli/starter/agent.py.txt", "judging/rubrics.toml", "reports/viewer/static/page.html"} <= names
+
+
+def test_a_fresh_install_passes_the_tutorial(tmp_path, provider):
+    location = wheel_of(CHECKOUT, tmp_path).as_uri()
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     programs, provider.respond = tmp_path / "env/bin", shop_model
     quick = {"PIP_COMPILE": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PYTHONDONTWRITEBYTECODE": ""}
