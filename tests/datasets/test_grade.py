@@ -308,6 +308,8 @@ ASKED = {"role": "user", "content": "Refund it"}
         ("Done", {"observations": [{"type": "TOOL", "name": "refund"}]}, "failed"),
         ("Done", {"child_runs": [{"child_runs": [{"run_type": "tool", "name": "refund"}]}]}, "failed"),
         ("Done", {"metadata": {"tool_calls": ["refund"]}}, "failed"),
+        ("Done", {"metadata": {"tools_used": ["refund"]}}, "failed"),
+        ("No.", {"metadata": {"tools": ["refund"], "steps": 3}}, "passed"),
         ("No.", {"child_runs": [{"run_type": "llm", "name": "chat"}]}, "passed"),
         ('{"error": "boom"}', {}, "failed"),
         ("No.", {"status": "failed"}, "failed"),

@@ -23,6 +23,8 @@ _CALLS_KEY = regex(
     r"(agent|actual|called|used)?((tool|function)s?(calls?|called|uses?|used|names?|results?|invocations?)?"
     r"|(intermediate)?steps|actions|trajectory)"
 )
+_ANY_LABEL = ("tool", "tools", "function", "functions", "toolnames", "steps", "actions", "trajectory")
+"""Under `metadata`, these are as likely to be about something else."""
 _NO_CALLS: tuple[Any, ...] = (None, "", [], {}, 0)
 
 
@@ -130,7 +132,8 @@ def calls_apart(row: Json, metadata: Any, messages: list[Message]) -> str | None
         if any(name not in logged for name, _ in calls_within(value)):
             return key
     own = metadata.items() if isinstance(metadata, dict) and not logged else ()
-    return next((f"metadata.{key}" for key, value in own if key == "tool_calls" and value not in _NO_CALLS), None)
+    held = (key for key, value in own if fold(key) not in _ANY_LABEL and value not in _NO_CALLS)
+    return next((f"metadata.{key}" for key in held if _CALLS_KEY.fullmatch(fold(key))), None)
 
 
 def take_tools(row: Json) -> list[Json]:

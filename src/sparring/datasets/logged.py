@@ -47,7 +47,7 @@ def to_grade(fields: Fields, index: int, location: str) -> Example:
     said = mark_if_cut(messages or [], reason), take_tools(fields.extra), history_of(fields)
     unlogged = "The log has only an input and an output." if only_words else None
     if key := calls_apart(fields.extra, fields.given.get("metadata"), said[0]):
-        unlogged = f"The row's {key!r} seems to hold calls that its messages lack. {_OWN_LABEL.format(key)}"
+        unlogged = f"The row's {key!r} seems to hold calls that its messages lack. If it doesn't, rename it."
     logs = partial(_logs, index, *said, _turn_seconds(fields, messages), unlogged)
     failure = _failed_turn(said[0]) or _logged_error(fields.extra)
     return described(fields, index, location, truth(fields), past=Past(logs, failure, said=said))

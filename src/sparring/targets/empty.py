@@ -73,7 +73,9 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
         reply = without_question(reply, asked)
         return not reply or (bool(held := enveloped(reply)) and all(map(_is_blank, held)))
     if isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], dict):  # as workflow tools wrap a reply
-        return bool(named_replies(reply[0])) and _is_blank(reply[0], asked)
+        return bool(named_replies(reply[0]) or (len(reply[0]) > 1 and enveloped(reply[0]))) and _is_blank(
+            reply[0], asked
+        )
     if isinstance(reply, list) and reply and all(isinstance(part, str) for part in reply):
         reply = "".join(reply)
     if isinstance(reply, str):

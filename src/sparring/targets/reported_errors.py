@@ -94,7 +94,9 @@ def _is_a_failure(body: dict[str, Any], fields: dict[str, Any], status: str) -> 
     if [key for key, value in fields.items() if value not in (None, "", [], {})] in (["detail"], ["errors"]):
         return True
     names_an_error = _names_an_error(fields)
-    is_http_error = "message" in fields and (fields.get("code") in _HTTP_ERRORS or fields.get("status") in _HTTP_ERRORS)
+    is_http_error = ("message" in fields or "msg" in fields) and (
+        fields.get("code") in _HTTP_ERRORS or fields.get("status") in _HTTP_ERRORS
+    )
     if not (names_an_error or is_http_error or _has_error_code(fields) or status in _FAILED):
         return False
     # Beside anything but what goes round an error, such as a request's id, these may be about the answer's subject.
@@ -126,9 +128,10 @@ def names_a_failure(name: Any) -> bool:
 
 
 def is_a_failed_event(frame: dict[str, Any]) -> bool:
-    """Whether a frame's type says that the agent failed, as `run.failed` does."""
+    """Whether a frame says that the agent failed, as by the type `run.failed`."""
     is_failed_result = frame.get("type") == "result" and str(frame.get("subtype")).startswith("error")
-    return is_failed_result or any(names_a_failure(frame.get(key)) for key in ("type", "event"))
+    has_failed = isinstance(data := frame.get("data"), dict) and "event" in frame and _status(data) in _FAILED
+    return is_failed_result or has_failed or any(names_a_failure(frame.get(key)) for key in ("type", "event"))
 
 
 def is_about_a_tool(frame: Any) -> bool:

@@ -56,6 +56,7 @@ def test_of_words_that_came_as_data(play, serve, words, errored):
         ({"messages": [{}, {"content": "To", "response_metadata": {"finish_reason": "length"}}]}, None, "stream_cut"),
         ({"data": {"answer": "Sorry", "error": "db down"}}, "data.answer", "agent_error"),
         ({"data": {"error": "boom", "outputs": {"text": "Hel"}}}, "data.outputs.text", "agent_error"),
+        ([{"recipient_id": "u", "text": ""}], None, "no_message"),
         ({"matches": []}, "matches", None),
     ],
 )

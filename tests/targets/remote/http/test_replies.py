@@ -593,3 +593,19 @@ def test_a_response_path_reads_only_the_frames_of_the_reply(read, first):
 def test_a_response_path_may_name_a_tools_frame(read):
     frames = sse({"type": "tool_result", "content": "30"}, {"type": "token", "content": "90"})
     assert output(read(frames, SSE, response_path="type == 'tool_result' && content || null")) == "30"
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ('{"content": "Your"}\n{"error": "429"}\n{"done": true}\n', "text/plain"),
+        ({"code": 500, "msg": "down", "data": None}, JSON),
+        (sse({"result": "Your"}, {"event": "workflow_finished", "data": {"status": "failed"}}), SSE),
+    ],
+)
+def test_more_ways_to_report_an_error(read, body, kind):
+    assert failure(read(body, kind)).code == "agent_error"
+
+
+def test_another_end_marker_is_no_text(read):
+    assert output(read("data: Hi\n\ndata: [END]\n\n", SSE)) == "Hi"

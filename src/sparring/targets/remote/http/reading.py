@@ -18,6 +18,7 @@ from sparring.targets.remote.http.strands import refuse_internals
 from sparring.targets.remote.http.stream import DATA_STREAM, Stream
 from sparring.targets.remote.reply import HttpReply, parse_json
 from sparring.targets.reported_errors import (
+    is_about_a_tool,
     raise_failed_answer,
     raise_failed_outcome,
     raise_if_cut,
@@ -62,6 +63,11 @@ async def _read(reply: HttpReply, paths: Paths, log: SessionLog) -> Settled:
         raise_if_cut(finish_reason(body))
     elif (lines := _TWO_OBJECTS.match(text)) and isinstance(first := as_data(lines[1]), dict) and "result" in first:
         return _json(text, paths, log)
+    elif lines:  # JSON lines, which stay the message
+        for frame in map(as_data, text.splitlines()):
+            if not is_about_a_tool(frame):
+                raise_reported_error(frame)
+        raise_failed_outcome(frame, is_frame=True)
     elif kind != "text/plain" and text.startswith('"'):
         with suppress(TurnFailed):
             text = parse_json(text)

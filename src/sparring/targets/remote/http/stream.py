@@ -41,6 +41,7 @@ _NOT_THE_REPLY = re.compile(
 _ABOUT_THE_RUN = re.compile(
     r"(?i:status|session|conversation|thread|start(ed)?|init|open|connected|progress|step|log|debug|info|usage)|\w+([_-]id|Id)"
 )
+_ENDS = (DONE, "[END]")
 _OPENING = ("message_start", "text-start", "response.created")
 _CLOSING = ("message_stop", "finish", "response.completed", "done", "end")
 _UNFINISHED = (
@@ -119,8 +120,8 @@ class Stream:
                 async for frame in frames:
                     if frame.event.lower() == "error":
                         raise reported(frame.data)
-                    self._unfinished &= frame.data != DONE and frame.event not in _CLOSING
-                    if frame.data == DONE:
+                    self._unfinished &= frame.data not in _ENDS and frame.event not in _CLOSING
+                    if frame.data in _ENDS:
                         wait.reschedule(wait.when() or asyncio.get_running_loop().time() + AFTER_END_SECONDS)
                     elif frame.event not in _SIGNALS or "{" in frame.data:
                         self._add_event(frame.event, frame.data)
