@@ -162,6 +162,8 @@ def _need_outcome(facts: Facts, gaps: list[tuple[TurnRecord, Hidden]], call: Too
     for turn, gap in gaps:
         if turn.index >= call.turn_index:
             raise _hidden_error(facts, "tool_outcomes", turn, gap)
+    if call.inferred and facts.all_watched and call.name not in facts.watched:
+        raise TrialError("eval", f"{call.name!r} isn't among Config(tools=…), so nothing shows how its call ended.")
     if call.inferred or "tool_outcomes" not in facts.observes:
         raise _no_outcomes(facts)
     if call.status != "pending" or facts.parked:

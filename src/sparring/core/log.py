@@ -19,6 +19,9 @@ from sparring.core.waited import Waited
 
 APPROVAL_OPTIONS = ("approve", "deny")
 _AN_ERROR = regex(r"^\W*(?i:error)\b(?!\W+(null|false))|[a-z](Error|Exception)\b|(?i:(unknown|no such) (tool|func))")
+# What OpenAI Agents, LangGraph and pydantic-ai tell a model about a tool that failed.
+_FAILURE_STARTS = ("An error occurred while running the tool.",)
+_FAILURE_ENDS = ("Please fix your mistakes.", "Please fix the error and try again.", "Fix the errors and try again.")
 _STARTS = ("tool.requested", "tool.dispatched")
 
 
@@ -253,8 +256,8 @@ class SessionLog(FactsBuilder):
             call = calls.all[index]
             if inferred and not hosted and call.name in self.vouched:
                 status, inferred = "rejected", False  # the model got an answer, but the tool itself never ran
-            elif inferred and not hosted and self._is_missing(call.name, output):
-                status, error = "failed", f"It isn't among Config(tools=…), and the model was told {preview(output)}."
+            elif inferred and not hosted and status == "completed" and self._reads_as_failed(call.name, output):
+                status, error = "failed", f"The model was told {preview(output)}."
             data = {"call_id": call.call_id, "name": call.name, "status": status, "output": output}
             if error is not None:
                 data["error"] = clean(error)
@@ -266,8 +269,10 @@ class SessionLog(FactsBuilder):
                 data["hosted"] = True
             calls.settle(self._append(type, data, self.facts.events[call.event_index].owner), index)
 
-    def _is_missing(self, tool: str, result: Any) -> bool:
-        """Whether the agent seems to have no such tool: the user listed all the others, and its result is an error."""
+    def _reads_as_failed(self, tool: str, result: Any) -> bool:
+        """Whether what a model was told is a framework's error, or any error of a tool that the agent lacks."""
+        if isinstance(result, str) and (result.startswith(_FAILURE_STARTS) or result.endswith(_FAILURE_ENDS)):
+            return True
         return self.facts.all_watched and tool not in self.facts.watched and bool(_AN_ERROR.search(preview(result, 80)))
 
     def input_requested(
