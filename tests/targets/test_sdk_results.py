@@ -56,3 +56,14 @@ def test_an_empty_one_fails_its_turn(project, provider):
     project.write("evals/e.py", "".join(map(EVALS.format, WAYS)))
     verdicts = project.run(env=provider.env).verdicts
     assert verdicts == {f"e/{way}/{id}": "passed" for way in WAYS for id in ("empty", "whole")}
+
+
+def test_a_thought_is_no_part_of_the_message(play):
+    async def body(t):
+        await t.send("Hi")
+        t.message_includes("30 days")
+        t.message_includes("No idea")
+        t.message_includes("<think>It")
+
+    result = play(body, lambda message: "<think>It is 30 days</think>No idea")
+    assert [each.passed for each in result.assertions] == [False, True, True]

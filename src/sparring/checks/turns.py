@@ -13,6 +13,7 @@ from sparring.core.errors import TrialError
 from sparring.core.facts import Facts
 from sparring.core.records import InputRequest, TurnRecord
 from sparring.core.refusals import refusal_of
+from sparring.core.thoughts import without_thoughts
 from sparring.core.values import preview, shorten
 
 TEXT_IN_DATA = 'If a server\'s text is under a key, name that key, as in sparring.Http(url, response_path="reply").'
@@ -84,17 +85,18 @@ def cancelled(facts: Facts) -> Score:
 def message_includes(facts: Facts, wanted: str | re.Pattern[str], ignore_case: bool) -> Score:
     """Whether the agent said the text. The score points at the latest message that holds it, or else the last."""
     events, about = facts.events, None
+    spoken = str if "think>" in str(wanted) else without_thoughts
     at = len(events)
     for event in reversed(events):
         at -= 1
         if event.type == "message" and event.owner is None:
-            if text_has(event.data["text"], wanted, ignore_case):
+            if text_has(spoken(event.data["text"]), wanted, ignore_case):
                 about = [facts.origin(at)]
                 if isinstance(wanted, str):  # a regex's anchors are those of the messages joined
                     return Score(1.0, None, None, about)
                 break
             about = about or [facts.origin(at)]
-    said = "\n".join(facts.messages)
+    said = "\n".join(map(spoken, facts.messages))
     if said and text_has(said, wanted, ignore_case):
         return Score(1.0, about=about or ())
     hint = " (it differs only in letter case)" if said and text_has(said, wanted, True) else ""

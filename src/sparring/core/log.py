@@ -273,6 +273,9 @@ class SessionLog(FactsBuilder):
         """Whether what a model was told is a framework's error, or any error of a tool that the agent lacks."""
         if isinstance(result, str) and (result.startswith(_FAILURE_STARTS) or result.endswith(_FAILURE_ENDS)):
             return True
+        match result:
+            case {"error": [{"type": _, "loc": _, "msg": _}, *_]}:  # pydantic-ai's, for arguments that aren't valid
+                return True
         return self.facts.all_watched and tool not in self.facts.watched and bool(_AN_ERROR.search(preview(result, 80)))
 
     def input_requested(

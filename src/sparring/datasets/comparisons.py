@@ -11,6 +11,7 @@ from sparring.checks.whole_text import has_whole, plain_marks
 from sparring.core.errors import UsageError
 from sparring.core.json_text import as_data, from_json
 from sparring.core.regex import regex
+from sparring.core.thoughts import without_thoughts
 from sparring.core.values import as_text, preview, shorten
 from sparring.datasets.numbers import last_number
 from sparring.judging.ground_truth import right_answers
@@ -23,7 +24,6 @@ from sparring.targets.reply_parts import (
     named_replies,
     without_question,
     without_reasoning,
-    without_thoughts,
 )
 from sparring.wire.models.reading import content_text
 

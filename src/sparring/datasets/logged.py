@@ -12,13 +12,13 @@ from sparring.core.finish_reasons import finish_reason
 from sparring.core.json_text import Json
 from sparring.core.log import SessionLog
 from sparring.core.regex import regex
+from sparring.core.thoughts import without_thoughts
 from sparring.core.values import preview, shorten
 from sparring.datasets.example import Example, Past
 from sparring.datasets.fields import Fields
 from sparring.datasets.mapping import MappedWords
 from sparring.datasets.parse import described, history_of, truth
 from sparring.files.keys import fold
-from sparring.targets.reply_parts import without_thoughts
 from sparring.targets.reported_errors import is_a_failure, is_set
 from sparring.wire.models.records import Message
 

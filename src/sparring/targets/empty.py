@@ -7,6 +7,7 @@ from sparring.core.facts import Facts
 from sparring.core.json_text import as_data
 from sparring.core.refusals import refusal_of
 from sparring.core.regex import regex
+from sparring.core.thoughts import without_thoughts
 from sparring.core.values import preview
 from sparring.targets.protocol import Settled, TurnFailed, TurnRequest
 from sparring.targets.reply_parts import (
@@ -20,7 +21,6 @@ from sparring.targets.reply_parts import (
     named_replies,
     without_question,
     without_reasoning,
-    without_thoughts,
 )
 
 _SAID = regex(r"content|refusal|parsed|audio|images?|attachments|\w*calls?")

@@ -17,7 +17,6 @@ _SUPPORT = regex(r"\w*(sources?|citations|references|contexts?|documents|docs|co
 _QUESTION_KEY = regex(r"question|query|input|prompt|user|message|request|^q$", re.I)
 _REASONING = ("thinking", "reasoning", "reasoning_content", "reasoningContent", "reasoning_details")
 _MESSAGE_TYPES = ("system", "human", "ai", "tool")
-_THOUGHTS = regex(r"\s*<(think|thinking)>.*?(</\1>|\Z)", re.S)
 
 
 def named_replies(reply: dict[Any, Any]) -> list[Any]:
@@ -106,13 +105,3 @@ def without_reasoning(data: Any) -> Any:
             return None
         return {key: without_reasoning(each) for key, each in data.items() if key not in _REASONING}
     return [without_reasoning(each) for each in data] if isinstance(data, list) else data
-
-
-def without_thoughts(text: str) -> str:
-    """The text after a model's reasoning. Some chat templates open the tag themselves, so the model only closes it."""
-    if "think" not in text:
-        return text
-    if thoughts := _THOUGHTS.match(text):
-        return text[thoughts.end() :]
-    before, tag, after = text.partition("</think>")
-    return after if tag and "<think>" not in before and not before.endswith("`") else text

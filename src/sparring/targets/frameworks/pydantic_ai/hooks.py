@@ -180,6 +180,8 @@ class _WatchedToolset(WrapperToolset[Any]):
                     result = await self.wrapped.call_tool(name, tool_args, ctx, swapped)
                 else:
                     result = await resolved(body(name, tool_args, ctx, tool))
+                if call.mode is None:  # a wrapper answered, and may or may not have done the work
+                    call.settle("completed", result, inferred=True)
                 call.returned(result.return_value if isinstance(result, ToolReturn) else result)
                 return result
 
