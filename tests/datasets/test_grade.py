@@ -248,6 +248,7 @@ def test_a_reply_beside_messages_that_end_with_another_is_refused(desk):
         ({"level": "ERROR"}, "failed"),
         ({"error_message": "boom"}, "failed"),
         ({"status_code": 500}, "failed"),
+        ({"status": 500}, "failed"),
         ({"status_code": 200, "exception": None}, "passed"),
         ({"error": "N/A", "status": "success"}, "passed"),
         ({"metadata": {"error": "wrong tone"}}, "passed"),

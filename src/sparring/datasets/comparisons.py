@@ -71,6 +71,11 @@ def _reply_in(output: Any, asked: Any) -> Any:
     if isinstance(output, str) and not isinstance(as_data(output), dict | list):
         if fenced := _FENCED.fullmatch(output):
             return output if (inner := _reply_in(text := fenced[1], asked)) is text else inner
+        if "\n{" in output and isinstance(last := as_data(output[output.rfind("\n{") + 1 :]), dict):
+            if last.get("type") == "result" and "result" in last:  # a program's last event
+                return _reply_in(last["result"], asked)
+            if named_replies(last):
+                return _reply_in(last, asked)
         return output if (said := without_thoughts(output)) == output else _reply_in(said, asked)
     data = as_state(as_data(output))
     if isinstance(data, dict):

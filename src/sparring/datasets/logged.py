@@ -29,7 +29,7 @@ _TWO_COLUMNS = (
 
 _ERRORS = ("error", "errormessage", "exception")
 _FAILED_AS = {
-    "status": regex("(?i)error|failed|failure"),
+    "status": regex(r"(?i)error|failed|failure|timeout|[45]\d\d"),
     "statuscode": regex(r"[45]\d\d"),
     "level": regex("(?i)error"),
     "success": regex("(?i)false"),

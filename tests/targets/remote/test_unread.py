@@ -19,6 +19,8 @@ FILTER = 'steps[?type==`"tool"`]'
         ("look, refund", "steps", {}, "errored"),
         (["refund(order=7)"], "steps", {}, "errored"),
         (["Web Search"], "steps", {}, "passed"),
+        ({"toolCalls": [{"tool_name": "refund"}]}, "steps.toolCalls[].name", {}, "errored"),
+        ({"tool_calls": [{"tool_name": "look"}]}, "steps.tool_calls[].tool_name", {}, "passed"),
         (["look"], "steps", {"input": ORDER}, "passed"),
         ([{"tool": "refund", "tool_input": ORDER}], "steps", {"input": ORDER}, "failed"),
         ([{"tool": "refund", "tool_input": {}}], "steps", {"input": ORDER}, "passed"),

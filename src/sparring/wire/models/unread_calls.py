@@ -17,6 +17,7 @@ _ANY_CALL_IN_TEXT = re.compile(
     r"""|<(?:function=|invoke name=")([\w.-]+)""",
     re.M,
 )
+_LISTS_OF_CALLS = ("tool_calls", "toolCalls", "function_calls", "functionCalls")
 _IN_ANY_CALL = ("(", "Action:", '"', "<")
 """Each of those forms has one of these, which are far quicker to look for."""
 
@@ -30,16 +31,19 @@ def called_in(text: str, tools: list[Json]) -> str | None:
     return next((name for name in _CALL_IN_TEXT.findall(text) if name in offered), None)
 
 
-def calls_within(data: Any) -> Iterator[tuple[str, Any]]:
-    """The named objects whose type says that they are a tool's call. What is inside one is that tool's own."""
-    if isinstance(data, dict):
+def calls_within(data: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """The named objects that are a tool's call, by their type or by the `key` of their list. None is looked into."""
+    if isinstance(data, list):
+        for each in data:
+            yield from calls_within(each, key)
+    elif isinstance(data, dict):
         kind = str(data.get("type") or data.get("run_type") or data.get("kind")).lower()
-        if "tool" in kind or "function" in kind:
+        if "tool" in kind or "function" in kind or key in _LISTS_OF_CALLS:
             call = data | inner if isinstance(inner := data.get("function"), dict) else data
-            if name := next((call[key] for key in NAME_KEYS if isinstance(call.get(key), str)), None):
+            if name := next((call[each] for each in NAME_KEYS if isinstance(call.get(each), str)), None):
                 if "description" not in call:  # or it is a definition
                     yield name, data
                 return
-    for each in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        if isinstance(each, dict | list):
-            yield from calls_within(each)
+        for inner_key, each in data.items():
+            if isinstance(each, dict | list):
+                yield from calls_within(each, inner_key)

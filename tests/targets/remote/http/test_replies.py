@@ -582,7 +582,8 @@ def test_an_event_about_the_run_is_no_answer(read, name):
             sse({"type": kind, "content": "30"})
             for kind in ("tool_result", "ToolMessage", "function_result", "sources", "reasoning_delta", "human")
         ),
-        sse({"role": "tool", "content": "30"}),
+        *(sse({"role": role, "content": "30"}) for role in ("tool", "user")),
+        sse({"type": "status", "content": "30"}),
         'event: context\ndata: {"content": "30"}\n\n',
     ],
 )

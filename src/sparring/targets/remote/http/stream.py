@@ -177,11 +177,19 @@ class Stream:
             read_strands(self._strands.add, frame)
             limit_events(self._log, paths.max_reply_mb)
         elif paths.response or isinstance(frame, dict):
-            if is_about_a_tool(frame) or not (isinstance(frame, dict) and _NOT_THE_REPLY.match(str(frame.get("type")))):
+            if not self._is_beside_the_reply(frame):
                 self._add_result(answer)
             self._unread = self._unread or (answer is None and not calls and is_nested(frame) and frame)
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
             self._add_text(frame)
+
+    def _is_beside_the_reply(self, frame: Any) -> bool:
+        """Whether a frame's type or role says so. A `status` may hold the `result`, or be named by the path."""
+        if not isinstance(frame, dict) or is_about_a_tool(frame):
+            return False
+        kind, path = str(frame.get("type")), self._paths.response
+        is_status = bool(path) and kind in ("status", "progress") and kind not in path.expression
+        return is_status or frame.get("role") in ("user", "system") or bool(_NOT_THE_REPLY.match(kind))
 
     def _add_text(self, text: str) -> None:
         self._strings = self._strings or StringIO()
