@@ -14,7 +14,8 @@ run_tests = .cache/$1/bin/python -m compileall -q src && "$(CURDIR)/.cache/$1/bi
 
 # What depends most on Python or on a library. None of it needs an agent framework, a browser or a server.
 PORTABLE := tests/checks tests/evals tests/files tests/pytest_plugin tests/runner/project tests/traffic \
-	tests/judging/test_providers.py --ignore tests/traffic/test_sdks.py --ignore tests/traffic/test_script_conditions.py
+	tests/judging/test_providers.py --ignore tests/traffic/test_sdks.py --ignore tests/traffic/test_script_conditions.py \
+	--ignore tests/traffic/guard/test_namespace.py --ignore tests/traffic/proxy/test_node_agent.py
 ON_NEWEST := $(PORTABLE) tests/runtime tests/tools/test_marked.py tests/workers/test_pool.py
 # Log records need a newer exporter than spans do, and say so.
 AT_FLOORS := $(PORTABLE) tests/datasets/test_examples.py tests/reports/test_reports.py tests/reports/otel/test_spans.py \
