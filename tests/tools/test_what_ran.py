@@ -110,13 +110,6 @@ async def fails_with_a_call_that_was_dropped(t):
     await t.send("gives up")
     t.no_failed_actions()
 
-@sparring.eval(cases=[{"id": "none", "count": 0}, {"id": "few", "count": lambda count: count < 1}])
-async def fails_with_a_call_that_raised(t, row):
-    t.stub_tool("refund", raises=TimeoutError())
-    await refunds(t)
-    t.called_tool("refund", count=row["count"], status="completed")
-    t.called_tool("refund", count=row["count"])
-
 def small(order, amount):
     assert amount < 100
     return "stub"
@@ -144,8 +137,6 @@ async def fails_with_a_stub_that_came_too_late(t):
     t.called_tool("refund")
 """
 WHY = {
-    "e/fails_with_a_call_that_raised/none": "may have had its effect",
-    "e/fails_with_a_call_that_raised/few": "may have had its effect",
     "e/fails_with_a_call_that_was_dropped": "refused or failed",
     "e/fails_before_its_tool": "refused or failed",
     "e/fails_with_no_such_tool": "it is failed",

@@ -30,7 +30,6 @@ from sparring.core.values import preview, shorten
 
 _LISTED = 8
 _SHOWN = 3
-_RAN = ("completed", "failed")
 POINTED_AT = 100
 """The most events that an assertion points at, so that one on each turn of a long session stays small."""
 
@@ -135,18 +134,7 @@ def _owned(facts: Facts, subagent: str | None) -> Sequence[ToolCall]:
 
 def called_tool(facts: Facts, step: CallSpec, count: Count, subagent: str | None = None) -> Score:
     if count == 0:
-        score = not_called_tool(facts, replace(step, status=step.status or "completed"), subagent)
-    else:
-        score = _counted_calls(facts, step, count, subagent)
-    if score.score and not step.status and step.output is UNSET and count_holds(count, 0):  # it is an upper bound
-        ran = [call for call in _resembling(facts, step, _owned(facts, subagent)) if call.status in _RAN]
-        if not count_holds(count, len(ran)) and (failed := [call for call in ran if call.status == "failed"]):
-            fix = 'Use not_called_tool, or give status="completed" to count only those that succeeded.'
-            raise TrialError("eval", f"{signature(failed[0])} failed, and may have had its effect all the same. {fix}")
-    return score
-
-
-def _counted_calls(facts: Facts, step: CallSpec, count: Count, subagent: str | None) -> Score:
+        return not_called_tool(facts, replace(step, status=step.status or "completed"), subagent)
     calls = _owned(facts, subagent)
     score = called(calls, step, count)
     if count is None and score.score and not step.status:
