@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, get_args
+from typing import Any
 
 from msgspec import UNSET, Struct
 
@@ -20,15 +20,13 @@ from sparring.checks.matchers import (
     text_has,
 )
 from sparring.checks.score import HELD, Score
-from sparring.checks.steps import checked_name, refuse_unordered
+from sparring.checks.steps import check_status, checked_name, refuse_unordered
 from sparring.checks.turns import TEXT_IN_DATA
 from sparring.checks.visibility import need, need_each_outcome, need_for_count, need_nothing_hidden, need_tool
 from sparring.core.capabilities import EVENT_NEEDS
 from sparring.core.errors import TrialError, UsageError, did_you_mean, nearest
 from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
-from sparring.core.options import check_choice
-from sparring.core.records import CallStatus
 from sparring.core.values import preview, strings_in
 
 _NO_TYPES: frozenset[str] = frozenset()
@@ -58,7 +56,7 @@ def event_step(type: str, data: Any = UNSET, count: Count = None) -> EventStep:
             hint = did_you_mean(str(key), keys) or f" It has {', '.join(keys)}."
             raise UsageError(f"The data of a {type} event has no key {key!r}, so this could never match.{hint}")
     if type in _SETTLED and isinstance(data, Mapping) and isinstance(status := data.get("status"), str):
-        check_choice("A call's status", status, get_args(CallStatus))
+        check_status(status)
     return EventStep(type, pinned(data), checked_count(count))
 
 

@@ -27,8 +27,12 @@ def call(
 ) -> CallSpec:
     """A tool call. In a trajectory, `input` and `output` are matchers; in a script, `input` is the arguments."""
     if status is not None:
-        check_choice("A call's status", status, _STATUSES)
+        check_status(status)
     return CallSpec(checked_name(name), pinned(input), output if output is UNSET else pinned(output), status, id)
+
+
+def check_status(status: str) -> None:
+    check_choice("A call's status", status, _STATUSES)
 
 
 def checked_name(name: object) -> str:

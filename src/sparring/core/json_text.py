@@ -43,3 +43,8 @@ def looks_like_data(value: Any) -> bool:
 def as_data(value: Any) -> Any:
     """Like `from_json`, but only for an object or a list, so that the text "42" stays text."""
     return from_json(value) if looks_like_data(value) else value
+
+
+def ending_data(text: str) -> Any:
+    """`as_data` of the text from its last line that opens an object, as when a log comes first."""
+    return as_data(text[text.rfind("\n{") + 1 :])

@@ -12,16 +12,12 @@ from sparring.core.errors import UsageError
 from sparring.core.events import EVENT_TYPES, Event
 from sparring.core.facts import Facts
 from sparring.core.facts_builder import Calls, FactsBuilder
+from sparring.core.failed_results import reads_as_failed
 from sparring.core.records import Activity, CallStatus, Failure, Hidden, ToolCall, TurnStatus
-from sparring.core.regex import regex
 from sparring.core.values import clean, preview, snapshot
 from sparring.core.waited import Waited
 
 APPROVAL_OPTIONS = ("approve", "deny")
-_AN_ERROR = regex(r"^\W*(?i:error)\b(?!\W+(null|false))|[a-z](Error|Exception)\b|(?i:(unknown|no such) (tool|func))")
-# What OpenAI Agents, LangGraph and pydantic-ai tell a model about a tool that failed.
-_FAILURE_STARTS = ("An error occurred while running the tool.",)
-_FAILURE_ENDS = ("Please fix your mistakes.", "Please fix the error and try again.", "Fix the errors and try again.")
 _STARTS = ("tool.requested", "tool.dispatched")
 
 
@@ -256,7 +252,7 @@ class SessionLog(FactsBuilder):
             call = calls.all[index]
             if inferred and not hosted and call.name in self.vouched:
                 status, inferred = "rejected", False  # the model got an answer, but the tool itself never ran
-            elif inferred and not hosted and status == "completed" and self._reads_as_failed(call.name, output):
+            elif inferred and not hosted and status == "completed" and reads_as_failed(self.facts, call.name, output):
                 status, error = "failed", f"The model was told {preview(output)}."
             data = {"call_id": call.call_id, "name": call.name, "status": status, "output": output}
             if error is not None:
@@ -268,15 +264,6 @@ class SessionLog(FactsBuilder):
             if hosted:
                 data["hosted"] = True
             calls.settle(self._append(type, data, self.facts.events[call.event_index].owner), index)
-
-    def _reads_as_failed(self, tool: str, result: Any) -> bool:
-        """Whether what a model was told is a framework's error, or any error of a tool that the agent lacks."""
-        if isinstance(result, str) and (result.startswith(_FAILURE_STARTS) or result.endswith(_FAILURE_ENDS)):
-            return True
-        match result:
-            case {"error": [{"type": _, "loc": _, "msg": _}, *_]}:  # pydantic-ai's, for arguments that aren't valid
-                return True
-        return self.facts.all_watched and tool not in self.facts.watched and bool(_AN_ERROR.search(preview(result, 80)))
 
     def input_requested(
         self,

@@ -9,7 +9,7 @@ from sparring.checks import expect
 from sparring.checks.score import HELD, Score, as_score
 from sparring.checks.whole_text import has_whole, plain_marks
 from sparring.core.errors import UsageError
-from sparring.core.json_text import as_data, from_json
+from sparring.core.json_text import as_data, ending_data, from_json
 from sparring.core.regex import regex
 from sparring.core.thoughts import without_thoughts
 from sparring.core.values import as_text, preview, shorten
@@ -18,12 +18,12 @@ from sparring.judging.ground_truth import right_answers
 from sparring.targets.reply_parts import (
     as_state,
     enveloped,
-    is_support,
     last_message,
     model_message,
     named_replies,
     without_question,
     without_reasoning,
+    without_support,
 )
 from sparring.wire.models.reading import content_text
 
@@ -71,7 +71,7 @@ def _reply_in(output: Any, asked: Any) -> Any:
     if isinstance(output, str) and not isinstance(as_data(output), dict | list):
         if fenced := _FENCED.fullmatch(output):
             return output if (inner := _reply_in(text := fenced[1], asked)) is text else inner
-        if "\n{" in output and isinstance(last := as_data(output[output.rfind("\n{") + 1 :]), dict):
+        if isinstance(last := ending_data(output), dict):
             if last.get("type") == "result" and "result" in last:  # a program's last event
                 return _reply_in(last["result"], asked)
             if named_replies(last):
@@ -83,11 +83,10 @@ def _reply_in(output: Any, asked: Any) -> Any:
             return _reply_in(named[0], asked)
         if (message := _last_message(data)) is not None:
             return _reply_in(content_text(message["content"]) if "content" in message else message, asked)
-        kept = {key: each for key, each in without_question(data, asked).items() if not is_support(key)}
-        if any(map(is_support, data)) and len(held := enveloped(kept)) == 1:
-            return _reply_in(held[0], asked)
         if (rest := without_question(data, asked)) is not data:
             return _reply_in(rest, asked)
+        if len(kept := without_support(data)) < len(data) and len(held := enveloped(kept)) == 1:
+            return _reply_in(held[0], asked)
     # A wrapper, such as `{"data": …}` or a list of one, is opened only if such a reply is inside.
     held = enveloped(data) if isinstance(data, dict) else data if isinstance(data, list) else []
     return inner if len(held) == 1 and (inner := _reply_in(held[0], asked)) is not held[0] else output

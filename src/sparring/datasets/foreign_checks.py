@@ -5,7 +5,7 @@ from typing import Any
 
 from sparring.core.errors import UsageError
 from sparring.core.values import shorten
-from sparring.datasets.spellings import known_key
+from sparring.datasets.spellings import TRUTH_KEYS, known_key
 from sparring.datasets.values import absent
 from sparring.files.keys import fold
 
@@ -18,7 +18,6 @@ _CHECKS = frozenset(
         *("evaluator", "scorer", "scorers", "grader", "graders", "testing_criteria"),
     )
 )
-_TRUTH = ("expected_response", "expected_trajectory", "assertions")
 _INSTEAD = "Write it as 'expected_response' or 'assertions', or as a function for --evaluators"
 
 
@@ -54,7 +53,7 @@ def refuse_beside_rows(key: str, value: Any) -> None:
             if is_check(inner) and not is_empty(check):
                 raise UsageError(refusal(key, check, mappable=False))
     elif fold(key).startswith(("default", "common", "shared")) and isinstance(value, dict):
-        if inner := next((each for each in map(str, value) if known_key(each) in _TRUTH or is_check(each)), None):
+        if inner := next((each for each in map(str, value) if known_key(each) in TRUTH_KEYS or is_check(each)), None):
             raise UsageError(f"{inner!r} stands under {key!r}, so no row would get it. Put it in the rows.")
     elif is_check(key) and not is_empty(value):
         raise UsageError(refusal(key, value, mappable=False))

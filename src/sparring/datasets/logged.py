@@ -34,7 +34,6 @@ _FAILED_AS = {
     "level": regex("(?i)error"),
     "success": regex("(?i)false"),
 }
-_OWN_LABEL = "If that is a label of your own, pass --map metadata.{0}={0}."
 
 
 def to_grade(fields: Fields, index: int, location: str) -> Example:
@@ -71,8 +70,8 @@ def _logged_error(row: Json) -> tuple[ErrorSource, str] | None:
     for key, value in row.items():
         name = fold(key)
         if is_set(value) if name in _ERRORS else name in _FAILED_AS and _FAILED_AS[name].fullmatch(str(value)):
-            why = f"The log says that the agent failed: its {key} is {preview(value)}."
-            return "agent", f"{why} {_OWN_LABEL.format(key)}"
+            fix = f"If that is a label of your own, pass --map metadata.{key}={key}."
+            return "agent", f"The log says that the agent failed: its {key} is {preview(value)}. {fix}"
     return None
 
 

@@ -10,6 +10,7 @@ from sparring.core.errors import UsageError, did_you_mean
 from sparring.core.facts import Facts
 from sparring.core.values import as_text, preview, snapshot
 from sparring.datasets.example import Example
+from sparring.datasets.spellings import TRUTH_KEYS
 from sparring.evals.context import EvalContext
 from sparring.evals.handle import Handle
 from sparring.evals.session import Records
@@ -17,8 +18,18 @@ from sparring.judging.exchanges import exchanges
 from sparring.judging.ground_truth import right_answers
 from sparring.runtime.threads import call_sync_or_async
 
-_TRUTH = ("expected_response", "assertions", "expected_trajectory")
-_PARAMETERS = ("input", "output", *_TRUTH, "tool_calls", "transcript", "id", "metadata", "context", "state", "facts")
+_PARAMETERS = (
+    "input",
+    "output",
+    *TRUTH_KEYS,
+    "tool_calls",
+    "transcript",
+    "id",
+    "metadata",
+    "context",
+    "state",
+    "facts",
+)
 
 
 class _DictOutput(dict[str, Any]):
@@ -64,8 +75,8 @@ class OwnEvaluator:
         if not self._takes:
             raise UsageError(f"The evaluator {name!r} takes none of {', '.join(_PARAMETERS)}, so it can grade nothing.")
         self._output_type = next((p.annotation for p in parameters if p.name == "output"), None)
-        self.reads = [each for each in _TRUTH if each in self._takes]
-        self.requires = [each for each in _TRUTH if each in required]
+        self.reads = [each for each in TRUTH_KEYS if each in self._takes]
+        self.requires = [each for each in TRUTH_KEYS if each in required]
 
     def grade(self, t: EvalContext, example: Example, facts: Facts) -> list[Handle]:
         """Calls the function for each expected response, if it takes those, or else once for the last exchange."""

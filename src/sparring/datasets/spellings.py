@@ -6,6 +6,7 @@ from sparring.files.keys import fold
 
 ID_KEYS = ("example_id", "scenario_id", "id")
 """In order of precedence."""
+TRUTH_KEYS = ("expected_response", "assertions", "expected_trajectory")
 ROW_KEYS = (
     *ID_KEYS,
     "input",

@@ -50,7 +50,7 @@ def trial_result(case: Case, trial: Trial, facts: Facts, raised: bool, started_a
     elif (raised or trial.stopped) and facts.turns and trial.skip_reason is None:
         from sparring.runner.unreached import note_unreached
 
-        note_unreached(trial, trial.ended_at)
+        note_unreached(trial)
 
     for assertion in trial.assertions:
         grade(assertion)

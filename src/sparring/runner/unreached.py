@@ -25,8 +25,9 @@ def places_of(error: BaseException) -> list[Place]:
     return [(frame.f_code, frame.f_globals, line) for frame, line in frames if is_projects(frame.f_code.co_filename)]
 
 
-def note_unreached(trial: Trial, places: Sequence[Place]) -> None:
+def note_unreached(trial: Trial) -> None:
     """Adds a missed `must_hold` to a trial that ended early, if one was still to come. It may not be known where."""
+    places: Sequence[Place] = trial.ended_at
     if not places and isinstance(function := trial.eval.function, FunctionType):
         places = [(function.__code__, function.__globals__, 0)]
     if any(_comes_later(*place, set()) for place in places):

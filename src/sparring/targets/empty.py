@@ -14,13 +14,13 @@ from sparring.targets.reply_parts import (
     as_state,
     enveloped,
     is_bookkeeping,
-    is_support,
     last_message,
     may_hold_reply,
     model_message,
     named_replies,
     without_question,
     without_reasoning,
+    without_support,
 )
 
 _SAID = regex(r"content|refusal|parsed|audio|images?|attachments|\w*calls?")
@@ -68,14 +68,13 @@ def _is_blank(reply: Any, asked: Any = None) -> bool:
         if (message := last_message(reply)) is not None and _is_blank_message(message):
             reply = {key: each for key, each in reply.items() if key != "messages"} | {"message": None}
         if named_replies(reply):
-            kept = {key: each for key, each in reply.items() if not is_support(key)}
+            kept = without_support(reply)
             reply = {key: each for key, each in kept.items() if may_hold_reply(key) or each not in (None, [])}
         reply = without_question(reply, asked)
         return not reply or (bool(held := enveloped(reply)) and all(map(_is_blank, held)))
     if isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], dict):  # as workflow tools wrap a reply
-        return bool(named_replies(reply[0]) or (len(reply[0]) > 1 and enveloped(reply[0]))) and _is_blank(
-            reply[0], asked
-        )
+        only = reply[0]
+        return bool(named_replies(only) or (len(only) > 1 and enveloped(only))) and _is_blank(only, asked)
     if isinstance(reply, list) and reply and all(isinstance(part, str) for part in reply):
         reply = "".join(reply)
     if isinstance(reply, str):

@@ -39,9 +39,9 @@ def is_bookkeeping(key: Any) -> bool:
     return bool(_AROUND_A_REPLY.fullmatch(str(key)))
 
 
-def is_support(key: Any) -> bool:
-    """Whether a key holds what backs an answer up, and so says nothing without one."""
-    return bool(_SUPPORT.fullmatch(str(key)))
+def without_support(reply: dict[Any, Any]) -> dict[Any, Any]:
+    """The object without what only backs an answer up, and so says nothing without one."""
+    return {key: each for key, each in reply.items() if not _SUPPORT.fullmatch(str(key))}
 
 
 def as_state(reply: Any) -> Any:

@@ -196,10 +196,12 @@ def log_request(context: TrialContext, name: str, input: dict[str, Any], default
     if context.log and isinstance(watched := context.log.facts.watched, Watched):
         watched.ran.add(name)
     while log := context.log:
+        earlier = len(log.facts.events)
         call_id = log.tool_requested(name, input, owner=context.owner, source="tool")
         call = log.tools.latest(call_id)
         if call is None or call.inferred or call.status in ("pending", "completed"):
-            log.tool_given(call_id, input, defaults)
+            if call and call.event_index < earlier:  # a call that was logged just now has this input already
+                log.tool_given(call_id, input, defaults)
             break
     return call_id
 

@@ -13,7 +13,7 @@ from typing import Any
 from sparring.core.capabilities import Capability
 from sparring.core.errors import UsageError
 from sparring.core.finish_reasons import finish_reason
-from sparring.core.json_text import as_data
+from sparring.core.json_text import as_data, ending_data
 from sparring.core.log import SessionLog
 from sparring.core.stubs import Stub
 from sparring.core.values import as_text
@@ -137,8 +137,9 @@ class CommandSession(CancellableSession):
         if reply.strip() in ("", "null"):  # as `jq` prints for a path that matches nothing
             raise TurnFailed("no_message", f"The command printed no reply on standard output. {_last_words(process)}")
         if (data := as_data(reply)) is reply:
-            ending = as_data(reply[reply.rfind("\n{") + 1 :])  # it may follow a log, or other events
-            _raise_failure(ending, " If that is a part of its answer, have it print the JSON in a code fence.")
+            _raise_failure(
+                ending_data(reply), " If that is a part of its answer, have it print the JSON in a code fence."
+            )
             return Settled()
         match data:
             case [*_, {"type": "result"} as last]:  # a run's events, as one list

@@ -7,6 +7,7 @@ from typing import Any
 from sparring.core.json_text import Json
 
 NAME_KEYS = ("name", "tool", "tool_name", "toolName")
+_LISTS_OF_CALLS = ("tool_calls", "toolCalls", "function_calls", "functionCalls")
 _CALL_IN_TEXT = re.compile(
     r"""(?:["'](?:name|action|tool|tool_name)["']\s*:|Action:|function=|name=)\s*["']?([\w.-]+)"""
 )
@@ -17,7 +18,6 @@ _ANY_CALL_IN_TEXT = re.compile(
     r"""|<(?:function=|invoke name=")([\w.-]+)""",
     re.M,
 )
-_LISTS_OF_CALLS = ("tool_calls", "toolCalls", "function_calls", "functionCalls")
 _IN_ANY_CALL = ("(", "Action:", '"', "<")
 """Each of those forms has one of these, which are far quicker to look for."""
 

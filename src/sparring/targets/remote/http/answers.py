@@ -9,9 +9,7 @@ from sparring.core.values import preview
 from sparring.targets.protocol import Settled, TurnFailed
 from sparring.targets.remote.http.paths import Paths
 from sparring.targets.remote.http.strands import StrandsReader, is_message
-from sparring.targets.reported_errors import (
-    raise_reported_error,
-)
+from sparring.targets.reported_errors import raise_reported_error
 
 NO_DATA = Settled()
 
