@@ -610,3 +610,9 @@ def test_more_ways_to_report_an_error(read, body, kind):
 
 def test_another_end_marker_is_no_text(read):
     assert output(read("data: Hi\n\ndata: [END]\n\n", SSE)) == "Hi"
+
+
+@pytest.mark.parametrize("kind", ["status", "thinking"])
+def test_a_frame_that_is_no_part_of_the_reply_makes_up_for_no_failure(read, kind):
+    frames = sse({"content": "To"}, {"type": "run.failed"}, {"type": kind, "content": "Closing"})
+    assert failure(read(frames, SSE, response_path="content")).code == "agent_error"

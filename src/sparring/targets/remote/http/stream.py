@@ -168,7 +168,8 @@ class Stream:
             answer = checked_answer(frame, paths)
             self._finish_reason = finish_reason(frame) or self._finish_reason
         of_strands = is_strands(frame) and not paths.response
-        if answer or of_strands or (frame and isinstance(frame, str)):
+        is_beside = self._is_beside_the_reply(frame)
+        if (answer and not is_beside) or of_strands or (frame and isinstance(frame, str)):
             self._failure = None
         elif not (self._failure or is_about_a_tool(previous)):
             self._failure = self._failure_in(previous)
@@ -177,7 +178,7 @@ class Stream:
             read_strands(self._strands.add, frame)
             limit_events(self._log, paths.max_reply_mb)
         elif paths.response or isinstance(frame, dict):
-            if not self._is_beside_the_reply(frame):
+            if not is_beside:
                 self._add_result(answer)
             self._unread = self._unread or (answer is None and not calls and is_nested(frame) and frame)
         elif isinstance(frame, str) and not (self._strands and self._strands.unfiltered):
