@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from sparring.checks.events import event_step
 from sparring.checks.generous import resembles
 from sparring.core.errors import UsageError
 
@@ -67,3 +68,8 @@ def test_another_value_is_not(wanted, seen):
 def test_a_set_in_place_of_a_dict_is_refused():
     with pytest.raises(UsageError, match="colon"):
         resembles({"order", 1042}, {"order": 1042})
+
+
+def test_an_event_cant_be_forbidden_by_a_status_that_no_call_has():
+    with pytest.raises(UsageError, match="status"):
+        event_step("tool.settled", {"status": "error"}, 0)

@@ -16,6 +16,8 @@ def reply(way):
     elif way == "pool":
         with multiprocessing.Pool(1) as pool:
             pool.map(job, [7])
+            pool.close()
+            pool.join()
     else:
         with ProcessPoolExecutor(1) as pool:
             list(pool.map(sums.double if way == "innocent" else job, [7]))
